@@ -1,0 +1,155 @@
+#include "backends/blas.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <climits>
+#include <stdexcept>
+
+#include "kernels/multiply.h"
+#include "kernels/parallel.h"
+
+namespace gt {
+namespace {
+
+constexpr int kRowMajor = 101;
+constexpr int kPlain = 111;
+constexpr int kTransposed = 112;
+constexpr Index kWorthSharing = 1 << 16;  // elements to convert
+
+template <class T>
+using CblasGemm = void (*)(int, int, int, int, int, int, T, const T*, int, const T*, int, T, T*,
+                           int);
+template <class T>
+using FortranGemm = void (*)(const char*, const char*, const int*, const int*, const int*, const T*,
+                             const T*, const int*, const T*, const int*, const T*, T*, const int*);
+
+// A matrix as BLAS takes it: `lines` contiguous runs of `length` elements, `ld` apart.
+struct Lines {
+  View view;  // with a line as its row
+  Index lines;
+  Index length;
+  bool transposed;
+  bool usable;
+  void* copy = nullptr;
+
+  Lines(const View& of, Index rows, Index cols, bool right_type, bool may_transpose)
+      : transposed(may_transpose && of.col != 1 && cols != 1 && (of.row == 1 || rows == 1)) {
+    view = transposed ? of.transposed() : of;
+    lines = transposed ? cols : rows;
+    length = transposed ? rows : cols;
+    if (lines == 1) view.row = length;
+    usable =
+        right_type && (view.col == 1 || length == 1) && view.row >= length && view.row <= INT_MAX;
+  }
+
+  [[nodiscard]] int ld() const { return static_cast<int>(usable ? view.row : length); }
+  [[nodiscard]] void* data(DType dtype, Index batch) const {
+    return usable ? view.from(dtype, batch, 0, 0).data : copy;
+  }
+};
+
+// Calls body(first, count) for shares of `rows`, on torch's threads if they are many.
+template <class Body>
+void share_rows(Index rows, Index length, int threads, const Body& body) {
+  const Index tasks = rows * length < kWorthSharing ? 1 : std::min<Index>(threads, rows);
+  parallel(tasks, threads, [&](Index task) {
+    const Index first = share_start(rows, 1, tasks, task);
+    body(first, share_start(rows, 1, tasks, task + 1) - first);
+  });
+}
+
+class Blas final : public Kernel {
+ public:
+  Blas(const Library& library, bool swap) : swap_(swap), fortran_(!library.foreign) {
+    void* handle = dlopen(library.path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle == nullptr) throw std::runtime_error(dlerror());
+    const char* needed = fortran_ ? "sgemm_" : "cblas_sgemm";
+    single_ = dlsym(handle, needed);
+    double_ = dlsym(handle, fortran_ ? "dgemm_" : "cblas_dgemm");
+    if (single_ == nullptr) throw std::runtime_error(library.path + " does not export " + needed);
+  }
+
+  [[nodiscard]] bool supports(const Gemm& gemm) const override {
+    return (gemm.dtype != DType::float64 || double_ != nullptr) &&
+           std::min({gemm.batch, gemm.m, gemm.n, gemm.k}) > 0 &&
+           std::max({gemm.batch * gemm.m, gemm.batch * gemm.n, gemm.k}) <= INT_MAX;
+  }
+
+  void run(const Gemm& given, int threads, Scratch& scratch) const override {
+    const Gemm gemm = simplified(swap_ ? given.swapped() : given);
+    if (gemm.dtype == DType::float64) return run_as<double>(gemm, double_, threads, scratch);
+    run_as<float>(gemm, single_, threads, scratch);
+  }
+
+ private:
+  template <class T>
+  void run_as(const Gemm& gemm, void* function, int threads, Scratch& scratch) const {
+    const DType dtype = gemm.dtype;
+    const bool native = size_of(dtype) == sizeof(T);
+    Lines a(gemm.a, gemm.m, gemm.k, native, true);
+    Lines b(gemm.b, gemm.k, gemm.n, native, true);
+    Lines d(gemm.d, gemm.m, gemm.n, native, false);
+    for (Lines* of : {&a, &b, &d}) {
+      if (!of->usable) of->copy = scratch.take(of->lines * of->length * Index{sizeof(T)});
+    }
+    const auto copy = [&](const View& from, Index batch, const Lines& to) {
+      share_rows(to.lines, to.length, threads, [&](Index first, Index count) {
+        best_isa().widen(dtype, from.from(dtype, batch, first, 0), count, to.length,
+                         static_cast<T*>(to.data(dtype, batch)) + first * to.ld(), to.ld());
+      });
+    };
+    for (Index batch = 0; batch < gemm.batch; ++batch) {
+      for (const Lines* of : {&a, &b}) {
+        if (!of->usable && (batch == 0 || of->view.batch != 0)) copy(of->view, batch, *of);
+      }
+      if (d.usable) {
+        if (gemm.beta != 0 && gemm.c.data != gemm.d.data) copy(gemm.c, batch, d);
+        call<T>(function, gemm, batch, gemm.alpha, a, b, gemm.beta, d);
+        continue;
+      }
+      call<T>(function, gemm, batch, 1, a, b, 0, d);
+      share_rows(gemm.m, gemm.n, threads, [&](Index first, Index count) {
+        Gemm part = gemm;
+        part.m = count;
+        part.c = gemm.c.from(dtype, batch, first, 0);
+        part.d = gemm.d.from(dtype, batch, first, 0);
+        best_isa().finish(part, static_cast<T*>(d.copy) + first * gemm.n, gemm.n);
+      });
+    }
+  }
+
+  template <class T>
+  void call(void* function, const Gemm& gemm, Index batch, T alpha, const Lines& a, const Lines& b,
+            T beta, const Lines& d) const {
+    const auto at = [&](const Lines& of) { return static_cast<T*>(of.data(gemm.dtype, batch)); };
+    const int m = static_cast<int>(gemm.m);
+    const int n = static_cast<int>(gemm.n);
+    const int k = static_cast<int>(gemm.k);
+    const int lda = a.ld();
+    const int ldb = b.ld();
+    const int ldd = d.ld();
+    if (fortran_) {  // column-major, so it is given the transposed product
+      reinterpret_cast<FortranGemm<T>>(function)(b.transposed ? "T" : "N", a.transposed ? "T" : "N",
+                                                 &n, &m, &k, &alpha, at(b), &ldb, at(a), &lda,
+                                                 &beta, at(d), &ldd);
+    } else {
+      reinterpret_cast<CblasGemm<T>>(function)(kRowMajor, a.transposed ? kTransposed : kPlain,
+                                               b.transposed ? kTransposed : kPlain, m, n, k, alpha,
+                                               at(a), lda, at(b), ldb, beta, at(d), ldd);
+    }
+  }
+
+  void* single_;
+  void* double_;
+  bool swap_;
+  bool fortran_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> load_blas(const Library& library, bool swap) {
+  return std::make_unique<Blas>(library, swap);
+}
+
+}  // namespace gt

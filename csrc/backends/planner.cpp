@@ -1,0 +1,157 @@
+#include "backends/planner.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "kernels/multiply.h"
+
+namespace gt {
+namespace {
+
+constexpr std::size_t kMostPlans = 32;
+constexpr double kHopeless = 1.8;  // times the best estimate
+// Each further plan of one method and width counts as this much slower, to keep the list varied.
+constexpr double kRepeatPenalty = 1.04;
+constexpr double kBytesPerCycle = 5;  // from memory to one core
+constexpr double kWakeCycles = 3000;  // to start and join the other threads
+
+double real(Index value) { return static_cast<double>(value); }
+
+// Cycles for one thread's share, assuming two multiply-adds and two loads a cycle.
+double estimate(const Isa& isa, const Plan& plan, const Gemm& gemm, const Grid& grid) {
+  const double batch = real(ceil_div(gemm.batch, grid.batch));
+  const double m = real(ceil_div(gemm.m, grid.m));
+  const double n = real(ceil_div(gemm.n, grid.n));
+  const double k = real(ceil_div(gemm.k, grid.k));
+  const double size = real(size_of(gemm.dtype));
+  const double lanes = isa.vector_bytes / real(size_of(accumulator_of(gemm.dtype)));
+  const bool dot = plan.method == Method::dot;
+  const bool packed = plan.method == Method::packed;
+
+  const double tiles = std::ceil(m / tile_rows(isa.registers, plan.width));
+  const double height = m / tiles;
+  const double panels = std::ceil(n / (dot ? plan.width : plan.width * lanes));
+  const double sums = height * plan.width;
+  const double converts = size == 2 && !packed ? 0.4 * plan.width : 0;
+  const double step = std::max(4.0, sums / 2 + 0.15 * (height + plan.width) + converts);
+  const double per_block = 10 + sums * (dot ? 3.5 : 1.5);
+  const double blocks = std::ceil(k / plan.kc);
+  double cycles = tiles * panels * ((dot ? k / lanes : k) * step + blocks * per_block);
+
+  const auto packing = [&](const View& view) {  // of one element
+    if (view.col == 1) return 1.5 / lanes;
+    return view.row == 1 ? 3 / lanes : 2.0;
+  };
+  const double passes = std::ceil(m / plan.mc);
+  if (packed) cycles += passes * k * n * packing(gemm.b);
+  cycles += m * k * packing(gemm.a) * (blocks > 1 ? std::ceil(n / plan.nc) : 1);
+  if (gemm.d.col != 1) cycles += 3 * m * n;
+  if (grid.k > 1) cycles += 4 * m * n / lanes;
+
+  const double memory = (passes * k * n + m * k + m * n) * size / kBytesPerCycle;
+  double hidden = 0.7;  // the share of the shorter of the two that overlaps the longer
+  if (plan.prefetch == 0) hidden = tiles == 1 && !packed ? 1 : 0.5;
+  // Threads that share b's contiguous dimension each read short pieces of it.
+  const double scattered = (gemm.b.col == 1 ? grid.n : grid.k) > 1 ? 1.4 : 1;
+  cycles = std::max(cycles, memory * scattered) + (1 - hidden) * std::min(cycles, memory);
+  return batch * cycles + (grid.parts() > 1 ? kWakeCycles : 0) + (grid.k > 1 ? kWakeCycles : 0);
+}
+
+struct Blocks {
+  int mc, nc, kc, nb, prefetch;
+};
+
+// Block sizes that suit each method. They hold for any size, so a winner can serve a neighbour.
+std::vector<Blocks> blocks_for(Method method, const Gemm& gemm, int panel) {
+  if (method == Method::dot) {
+    return {{64, 4096, 4096, 4096, 0},
+            {64, 1024, 4096, 12, 1},
+            {64, 1024, 4096, 48, 1},
+            {64, 256, 1024, 12, 1}};
+  }
+  if (method == Method::stream) {
+    return {{64, 4096, 8, 4096, 0},
+            {64, 4096, 16, 4096, 0},
+            {64, 4096, 16, 4096, 1},
+            {64, 4096, 32, 4096, 1},
+            {256, 1024, 256, 96, 1}};
+  }
+  if (gemm.b.col == 1) {  // wide blocks read longer pieces of b's rows
+    return {{256, 1024, 256, 96, 1}, {128, 2048, 128, 96, 1},  {128, 1024, 512, 48, 1},
+            {256, 1024, 512, 96, 1}, {128, 2048, 128, 192, 1}, {64, 4096, 32, 768, 1},
+            {256, 1024, 256, 96, 0}};
+  }
+  return {{128, 1024, 768, 48, 1},    {256, 1024, 512, 48, 1}, {256, 1024, 256, 48, 1},
+          {128, 1024, 768, panel, 1}, {256, 1024, 768, 96, 1}, {256, 1024, 256, 96, 0}};
+}
+
+using Ranked = std::vector<std::pair<double, Plan>>;
+
+void add_splits(const Isa& isa, Plan plan, const Gemm& gemm, int threads, Ranked& ranked) {
+  std::set<std::tuple<Index, Index, Index, Index>> grids;
+  for (const int limit : {0, threads / 2, threads / 4, 1}) {
+    plan.threads = limit;
+    for (const Split split : {Split::batch, Split::n, Split::m, Split::k, Split::grid}) {
+      if (split == Split::batch && gemm.batch == 1) continue;
+      plan.split = split;
+      const Grid grid = grid_for(isa, plan, gemm, threads);
+      if (grids.emplace(grid.batch, grid.m, grid.n, grid.k).second) {
+        ranked.emplace_back(estimate(isa, plan, gemm, grid), plan);
+      }
+    }
+  }
+}
+
+void add_plans(const Isa& isa, const Gemm& gemm, bool swap, int threads, Ranked& ranked) {
+  const int lanes = isa.vector_bytes / static_cast<int>(size_of(accumulator_of(gemm.dtype)));
+  for (const Method method : {Method::dot, Method::stream, Method::packed}) {
+    if (method == Method::dot && (gemm.b.row != 1 || gemm.k < lanes)) continue;
+    if (method == Method::stream && gemm.b.col != 1) continue;
+    for (int width = kMinWidth; width <= kMaxWidth; ++width) {
+      std::set<std::tuple<Index, Index, Index, Index, int>> seen;
+      for (const auto& [mc, nc, kc, nb, prefetch] : blocks_for(method, gemm, width * lanes)) {
+        const auto fit = [](Index block, Index size) { return std::min(block, size); };
+        if (seen.emplace(fit(mc, gemm.m), fit(nc, gemm.n), fit(kc, gemm.k), fit(nb, gemm.n),
+                         prefetch)
+                .second) {
+          add_splits(isa, {method, width, mc, nc, kc, nb, prefetch, Split::n, 0, swap}, gemm,
+                     threads, ranked);
+        }
+      }
+    }
+  }
+}
+
+void sort(Ranked& ranked) {
+  std::stable_sort(ranked.begin(), ranked.end(),
+                   [](const auto& a, const auto& b) { return a.first < b.first; });
+}
+
+}  // namespace
+
+std::vector<Plan> plans_for(const Isa& isa, const Gemm& gemm, int threads, bool exhaustive) {
+  if (std::min({gemm.batch, gemm.m, gemm.n, gemm.k}) == 0) return {Plan{}};
+  Ranked ranked;
+  add_plans(isa, simplified(gemm), false, threads, ranked);
+  add_plans(isa, simplified(gemm.swapped()), true, threads, ranked);
+  sort(ranked);
+  if (!exhaustive) {
+    const double limit = ranked.front().first * kHopeless;
+    while (ranked.back().first > limit) ranked.pop_back();
+  }
+  std::map<std::tuple<Method, int, bool>, int> repeats;
+  for (auto& [cycles, plan] : ranked) {
+    cycles *= std::pow(kRepeatPenalty, repeats[{plan.method, plan.width, plan.swap}]++);
+  }
+  sort(ranked);
+  if (!exhaustive && ranked.size() > kMostPlans) ranked.resize(kMostPlans);
+  std::vector<Plan> plans;
+  plans.reserve(ranked.size());
+  for (const auto& entry : ranked) plans.push_back(entry.second);
+  return plans;
+}
+
+}  // namespace gt

@@ -1,0 +1,202 @@
+// The Python face of the native code. The GIL is released whenever a kernel may run.
+#include <pybind11/functional.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <algorithm>
+
+#include "kernels/multiply.h"
+#include "routing/router.h"
+#include "tuner/cpu_bench.h"
+#include "tuner/search.h"
+#include "tuner/signals.h"
+
+namespace py = pybind11;
+using namespace py::literals;
+
+namespace gt {
+namespace {
+
+using Strides = std::array<Index, 3>;
+using Addresses = std::array<std::uintptr_t, 4>;
+using NoGil = py::call_guard<py::gil_scoped_release>;
+
+View view_of(const Strides& strides) { return {nullptr, strides[0], strides[1], strides[2]}; }
+Strides strides_of(const View& view) { return {view.batch, view.row, view.col}; }
+
+class PythonBaseline final : public Baseline {
+ public:
+  explicit PythonBaseline(py::object stock) : stock_(std::move(stock)) {}
+
+  void bind(const Gemm& first, Index copies, Index stride) override {
+    const py::gil_scoped_acquire gil;
+    const py::tuple calls = stock_.attr("bind")(first, copies, stride);
+    call_ = calls[0];
+    call_empty_ = calls[1];
+  }
+  void call(Index copy) override {
+    const py::gil_scoped_acquire gil;
+    call_(copy);
+  }
+  void call_empty(Index copy) override {
+    const py::gil_scoped_acquire gil;
+    call_empty_(copy);
+  }
+  void set_threads(int threads) override {
+    const py::gil_scoped_acquire gil;
+    stock_.attr("set_threads")(threads);
+  }
+
+ private:
+  py::object stock_, call_, call_empty_;
+};
+
+void bind_problems(py::module_& module) {
+  py::enum_<DType>(module, "DType")
+      .value("float32", DType::float32)
+      .value("bfloat16", DType::bfloat16)
+      .value("float16", DType::float16)
+      .value("float64", DType::float64);
+  py::class_<Gemm>(module, "Gemm")
+      .def(py::init([](DType dtype, Sizes sizes, Strides a, Strides b, Strides d, bool bias) {
+        return Gemm{dtype,      sizes[0],   sizes[1],        sizes[2],
+                    sizes[3],   view_of(a), view_of(b),      view_of({0, 0, 1}),
+                    view_of(d), 1,          bias ? 1.0 : 0.0};
+      }))
+      .def_readonly("dtype", &Gemm::dtype)
+      .def_property_readonly("bias", [](const Gemm& g) { return g.beta != 0; })
+      .def_property_readonly("sizes",
+                             [](const Gemm& g) { return py::make_tuple(g.batch, g.m, g.n, g.k); })
+      .def_property_readonly("strides",
+                             [](const Gemm& g) {
+                               return std::array{strides_of(g.a), strides_of(g.b), strides_of(g.c),
+                                                 strides_of(g.d)};
+                             })
+      .def_property_readonly("addresses",
+                             [](const Gemm& g) {
+                               const auto of = [](const View& view) {
+                                 return reinterpret_cast<std::uintptr_t>(view.data);
+                               };
+                               return Addresses{of(g.a), of(g.b), of(g.c), of(g.d)};
+                             })
+      .def_property_readonly("extents", [](const Gemm& g) {
+        const Extents bytes = extents_of(g);
+        return Sizes{bytes.a, bytes.b, bytes.c, bytes.d};
+      });
+}
+
+void bind_kernels(py::module_& module) {
+  module.attr("KERNELS_VERSION") = GT_KERNELS_VERSION;
+  module.def("isas", [] {
+    std::vector<std::string> names;
+    for (const Isa* isa : usable_isas()) names.emplace_back(isa->name);
+    return names;
+  });
+  py::class_<Library>(module, "Library").def(py::init<std::string, std::string, bool>());
+  module.def("candidate_names", candidate_names, "gemm"_a, "threads"_a, "libraries"_a, "hints"_a,
+             "exhaustive"_a = false);
+}
+
+void bind_tuner(py::module_& module) {
+  py::register_exception<Cancelled>(module, "Cancelled");
+  module.def("live_bytes", live_bytes);
+  module.def("install_signal_handlers", install_signal_handlers);
+  py::class_<Marker>(module, "Marker")
+      .def(py::init<int>())
+      .def("announce", &Marker::announce, "phase"_a, "candidate"_a = "", "calls"_a = 0);
+  py::class_<Finding>(module, "Finding")
+      .def_property_readonly("verdict", [](const Finding& f) { return name_of(f.verdict); })
+      // A library's path, and so a loader's message, need not be valid UTF-8.
+      .def_property_readonly("detail", [](const Finding& f) {
+        return py::bytes(f.detail).attr("decode")("utf-8", "replace");
+      });
+  py::class_<Tried>(module, "Tried")
+      .def_readonly("name", &Tried::name)
+      .def_readonly("finding", &Tried::finding)
+      .def_readonly("seconds", &Tried::seconds);
+  py::class_<Outcome>(module, "Outcome")
+      .def_readonly("winner", &Outcome::winner)
+      .def_readonly("default_seconds", &Outcome::default_seconds)
+      .def_readonly("best_seconds", &Outcome::best_seconds)
+      .def_readonly("provisional", &Outcome::provisional)
+      .def_readonly("default_estimated", &Outcome::default_estimated)
+      .def_readonly("candidates", &Outcome::candidates);
+  py::class_<Baseline>(module, "Baseline")
+      .def(py::init([](py::object stock) -> std::unique_ptr<Baseline> {
+        return std::make_unique<PythonBaseline>(std::move(stock));
+      }));
+  py::class_<Sample>(module, "Sample")
+      .def(py::init<double, bool>())
+      .def_readonly("seconds", &Sample::seconds)
+      .def_readonly("disturbed", &Sample::disturbed);
+  py::class_<Bench>(module, "Bench")
+      .def("verify", &Bench::verify, NoGil())
+      .def("examine", &Bench::examine, NoGil())
+      .def("time", &Bench::time, NoGil());
+  module.def(
+      "cpu_bench",
+      [](const Gemm& gemm, int threads, Index rotation_bytes, std::vector<Library> libraries,
+         Baseline& baseline, Marker& marker) -> std::unique_ptr<Bench> {
+        const py::gil_scoped_release release;
+        return std::make_unique<CpuBench>(
+            gemm, CpuSetup{threads, rotation_bytes, std::move(libraries)}, baseline, marker);
+      },
+      py::keep_alive<0, 5>(), py::keep_alive<0, 6>());
+  module.def(
+      "search",
+      [](Bench& bench, double flops, const std::vector<std::string>& names, double budget,
+         double margin, bool contended, double started) {
+        return search(bench, flops, names, {budget, margin, contended}, started);
+      },
+      NoGil());
+
+  py::class_<Standing>(module, "Standing")
+      .def_readonly("contestant", &Standing::contestant)
+      .def_readonly("seconds", &Standing::seconds);
+  py::class_<Confirmation>(module, "Confirmation")
+      .def_readonly("wins", &Confirmation::wins)
+      .def_readonly("default_seconds", &Confirmation::default_seconds)
+      .def_readonly("finalist_seconds", &Confirmation::finalist_seconds);
+  module.def("race", race);
+  module.def("confirm", confirm);
+}
+
+void bind_router(py::module_& module) {
+  py::class_<Mode>(module, "Mode")
+      .def(py::init<int, int, bool>())
+      .def_readonly("threads", &Mode::threads)
+      .def_readonly("precision", &Mode::precision)
+      .def_readonly("onednn", &Mode::onednn);
+  py::class_<Rule>(module, "Rule")
+      .def(py::init<std::string, Gemm, Mode, std::string, double, bool, Sizes, Sizes, bool,
+                    Sizes>());
+  py::class_<Tally>(module, "Tally")
+      .def_readonly("problem", &Tally::problem)
+      .def_readonly("mode", &Tally::mode)
+      .def_readonly("low", &Tally::low)
+      .def_readonly("high", &Tally::high)
+      .def_readonly("id", &Tally::id)
+      .def_readonly("key", &Tally::key)
+      .def_readonly("untuned", &Tally::untuned)
+      .def_readonly("missed_calls", &Tally::missed_calls)
+      .def_readonly("missed_seconds", &Tally::missed_seconds)
+      .def_readonly("tuned_calls", &Tally::tuned_calls)
+      .def_readonly("tuned_seconds", &Tally::tuned_seconds)
+      .def_readonly("default_seconds", &Tally::default_seconds)
+      .def_readonly("saved_seconds", &Tally::saved_seconds);
+  module.def("router_api", [] { return reinterpret_cast<std::uintptr_t>(&router_api()); });
+  module.def("publish", publish);  // the GIL is what keeps two of these apart
+  module.def("tallies", tallies);
+  module.def("bypass_counts", bypass_counts);
+  module.def("reset_counts", reset_counts);
+}
+
+}  // namespace
+}  // namespace gt
+
+PYBIND11_MODULE(_native, module) {
+  gt::bind_problems(module);
+  gt::bind_kernels(module);
+  gt::bind_tuner(module);
+  gt::bind_router(module);
+}

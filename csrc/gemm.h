@@ -1,0 +1,77 @@
+// One matrix multiply, as every part of the native code sees it: d = alpha * a @ b + beta * c.
+//
+// Everything is in PyTorch's row-major terms, and strides count elements. With beta == 0, c is
+// never read. c may be d itself; no other operand may overlap d.
+#pragma once
+
+#include <cstdint>
+
+namespace gt {
+
+using Index = std::int64_t;
+
+enum class DType : std::uint8_t { float32, bfloat16, float16, float64 };
+
+constexpr Index size_of(DType dtype) {
+  if (dtype == DType::float64) return 8;
+  return dtype == DType::float32 ? 4 : 2;
+}
+
+// The type that sums are kept in.
+constexpr DType accumulator_of(DType dtype) {
+  return dtype == DType::float64 ? DType::float64 : DType::float32;
+}
+
+constexpr Index ceil_div(Index value, Index unit) { return (value + unit - 1) / unit; }
+constexpr Index round_up(Index value, Index unit) { return ceil_div(value, unit) * unit; }
+
+struct View {
+  void* data = nullptr;
+  Index batch = 0;
+  Index row = 0;
+  Index col = 0;
+
+  [[nodiscard]] View transposed() const { return {data, batch, col, row}; }
+
+  [[nodiscard]] Index offset(Index b, Index i, Index j) const {
+    return b * batch + i * row + j * col;
+  }
+
+  // The same view, starting at element (b, i, j). An absent operand stays absent.
+  [[nodiscard]] View from(DType dtype, Index b, Index i, Index j) const {
+    if (data == nullptr) return *this;
+    return {static_cast<char*>(data) + offset(b, i, j) * size_of(dtype), batch, row, col};
+  }
+
+  // The number of elements from the first to the last, gaps included.
+  [[nodiscard]] Index extent(Index batches, Index rows, Index cols) const {
+    if (batches == 0 || rows == 0 || cols == 0) return 0;
+    return 1 + offset(batches - 1, rows - 1, cols - 1);
+  }
+};
+
+struct Gemm {
+  DType dtype = DType::float32;
+  Index batch = 1;
+  Index m = 0;
+  Index n = 0;
+  Index k = 0;
+  View a;  // [batch, m, k]
+  View b;  // [batch, k, n]
+  View c;  // [batch, m, n]; a bias has a row stride of 0
+  View d;  // [batch, m, n]
+  double alpha = 1;
+  double beta = 0;
+
+  [[nodiscard]] double flops() const {
+    return 2 * static_cast<double>(batch * m) * static_cast<double>(n) * static_cast<double>(k);
+  }
+
+  // The same product with the operands swapped: d' = b' @ a'.
+  [[nodiscard]] Gemm swapped() const {
+    return {dtype,          batch,          n,     m,   k, b.transposed(), a.transposed(),
+            c.transposed(), d.transposed(), alpha, beta};
+  }
+};
+
+}  // namespace gt

@@ -1,0 +1,238 @@
+// One thread's share of a multiply: the loops that cut it into blocks which fit the caches.
+//
+//   for mc rows, for nc columns, for kc of the depth:  convert that block of a
+//     for nb columns:                                  pack that block of b, or read it in place
+//       for each tile of rows:                         tiles.h
+//
+// Only blocks are ever converted or packed, and none is kept after the call.
+#pragma once
+
+#include "kernels/plan.h"
+#include "kernels/tiles.h"
+#include "scratch.h"
+
+namespace gt::GT_ISA {
+
+// The plan's block sizes, made to fit one problem, and where each buffer lies in the scratch.
+struct Blocking {
+  Method method;
+  Index panel;  // columns in a tile
+  Index mc, nc, kc, nb;
+  Index a_stride, sums_stride;
+  Index b_at, sums_at, lines_at, bytes;
+
+  Blocking(const Plan& plan, const Gemm& gemm) : method(plan.method) {
+    const Index size = size_of(accumulator_of(gemm.dtype));
+    const Index lanes = kBytes / size;
+    if ((method == Method::dot && (gemm.b.row != 1 || gemm.k < lanes)) ||
+        (method == Method::stream && gemm.b.col != 1)) {
+      method = Method::packed;
+    }
+    panel = method == Method::dot ? plan.width : plan.width * lanes;
+    mc = lesser(plan.mc, gemm.m);
+    nb = round_up(lesser(plan.nb, gemm.n), panel);
+    nc = round_up(lesser(plan.nc, gemm.n), nb);
+    kc = round_up(lesser(plan.kc, gemm.k), method == Method::dot ? kDotRun * lanes : kOuterRun);
+    const Index deepest = kc + lanes;  // the last block takes in a remainder under one vector
+    a_stride = odd_lines(deepest, size);
+    sums_stride = odd_lines(nc, size);
+    b_at = mc * a_stride * size;
+    const Index packed_cols = method == Method::packed ? nb : plan.width * lanes;
+    sums_at = b_at + round_up(deepest * packed_cols * size, kCacheLine);
+    lines_at = sums_at + mc * sums_stride * size;
+    // Each row or column of a block may straddle two more lines, and the last step may overrun.
+    const Index lines = 2 * (kc * nb * size / kCacheLine + 2 * (kc + nb));
+    bytes = lines_at + round_up(lines * Index{sizeof(Index)}, kCacheLine);
+  }
+
+  // Rows that are an odd number of cache lines apart do not compete for the same cache sets.
+  static Index odd_lines(Index count, Index size) {
+    return (ceil_div(count * size, kCacheLine) | 1) * kCacheLine / size;
+  }
+};
+
+// The size, at most `limit`, that cuts `total` into equal multiples of `unit`.
+GT_INLINE Index even_share(Index total, Index limit, Index unit) {
+  return lesser(limit, round_up(ceil_div(total, ceil_div(total, limit)), unit));
+}
+
+template <class T, int kWidth>
+class Multiplier {
+ public:
+  Multiplier(const Plan& plan, const Gemm& gemm, bool raw, void* scratch)
+      : gemm_(gemm), blocks_(plan, gemm), scratch_(static_cast<char*>(scratch)), raw_(raw) {
+    blocks_.mc = even_share(gemm.m, blocks_.mc, 1);
+    blocks_.nc = even_share(gemm.n, blocks_.nc, blocks_.nb);
+    blocks_.kc = even_share(gemm.k, blocks_.kc, is_dot() ? kDotRun * kLanes<T> : kOuterRun);
+    ahead_ = plan.prefetch * blocks_.nb;
+    if (ahead_ > 0) list_lines();
+  }
+
+  void run() {
+    for (batch_ = 0; batch_ < gemm_.batch; ++batch_) {
+      a_ = matrix_of<const T>(gemm_.a, batch_);
+      b_ = matrix_of<const T>(gemm_.b, batch_);
+      for (Index i = 0; i < gemm_.m; i += blocks_.mc) {
+        for (Index j = 0; j < gemm_.n; j += blocks_.nc) {
+          multiply(i, lesser(blocks_.mc, gemm_.m - i), j, lesser(blocks_.nc, gemm_.n - j));
+        }
+      }
+    }
+  }
+
+ private:
+  using Sum = Acc<T>;
+  using Tile = void (*)(Strip<T>&);
+  static constexpr int kRows = tile_rows(kRegisters, kWidth);
+
+  template <int... kLess>
+  static Tile tile_for(Method method, Index rows, std::integer_sequence<int, kLess...> /*rows*/) {
+    static constexpr Tile kTiles[][kRows] = {{dot_tile<T, kLess + 1, kWidth>...},
+                                             {outer_tile<T, T, kLess + 1, kWidth, true>...},
+                                             {outer_tile<T, Sum, kLess + 1, kWidth, false>...}};
+    return kTiles[static_cast<int>(method)][rows - 1];
+  }
+
+  [[nodiscard]] bool is_dot() const { return blocks_.method == Method::dot; }
+
+  template <class U>
+  [[nodiscard]] U* buffer(Index at) const {
+    return static_cast<U*>(static_cast<void*>(scratch_ + at));
+  }
+
+  // Lists the cache lines of one block of b, in the order they have in memory.
+  void list_lines() {
+    const bool by_rows = gemm_.b.col == 1;
+    if (!by_rows && gemm_.b.row != 1) return;
+    Index runs = by_rows ? blocks_.kc : blocks_.nb;
+    Index length = (by_rows ? blocks_.nb : blocks_.kc) * Index{sizeof(T)};
+    const Index stride = (by_rows ? gemm_.b.row : gemm_.b.col) * Index{sizeof(T)};
+    if (stride <= length) {
+      length = stride * runs;
+      runs = 1;
+    } else if ((stride | reinterpret_cast<std::intptr_t>(gemm_.b.data)) % kCacheLine != 0) {
+      length += kCacheLine;
+    }
+    auto* lines = buffer<Index>(blocks_.lines_at);
+    for (Index run = 0; run < runs; ++run) {
+      for (Index at = 0; at < length; at += kCacheLine) lines[line_count_++] = run * stride + at;
+    }
+    const Index depth_steps = blocks_.kc / (is_dot() ? kDotRun * kLanes<T> : kOuterRun);
+    const Index steps = ceil_div(blocks_.mc, kRows) * (blocks_.nb / blocks_.panel) * depth_steps;
+    pace_ = ceil_div(line_count_, steps);
+    for (Index extra = 0; extra < pace_; ++extra) lines[line_count_ + extra] = 0;
+  }
+
+  // Aims at the block that is used `ahead_` columns after the one at (p, j).
+  [[nodiscard]] Prefetcher prefetcher(Index p, Index j, Index first_col, Index cols) const {
+    Index batch = batch_;
+    j += ahead_;
+    if (j >= first_col + cols) {
+      j -= round_up(cols, blocks_.nb);
+      p += blocks_.kc;
+    }
+    if (p >= gemm_.k) {
+      p = 0;
+      j += blocks_.nc;
+    }
+    if (j >= gemm_.n) {
+      j = 0;
+      batch += gemm_.m <= blocks_.mc ? 1 : 0;
+    }
+    const Index* lines = buffer<Index>(blocks_.lines_at);
+    return {
+        reinterpret_cast<std::uintptr_t>(gemm_.b.data) + gemm_.b.offset(batch, p, j) * sizeof(T),
+        lines, lines + line_count_, pace_};
+  }
+
+  // Rows of a are used in place unless they need converting, or will be read many times.
+  Matrix<const Sum> rows_of_a(Matrix<const T> a, Index rows, Index depth, bool already_packed) {
+    if constexpr (std::is_same_v<T, Sum>) {
+      if (a.col == 1 && (gemm_.n <= 2 * blocks_.nb || rows == 1)) return a;
+    }
+    if (!already_packed) pack(a, rows, depth, buffer<Sum>(0), blocks_.a_stride);
+    return {buffer<Sum>(0), blocks_.a_stride, 1};
+  }
+
+  void multiply(Index i, Index rows, Index first_col, Index cols) {
+    const Output<T> out = raw_ ? Output<T>{} : Output<T>::of(gemm_, batch_).from(i, first_col);
+    Strip<T> strip;
+    strip.sums_stride = blocks_.sums_stride;
+    strip.near = ahead_ == 0;
+    // Streaming takes each block's rows of b from far apart, so that every stream is a long one.
+    // That covers all blocks but the last.
+    const bool streams = strip.near && blocks_.method == Method::stream;
+    const Index apart = streams ? (gemm_.k - kLanes<T>) / blocks_.kc : 0;
+    for (Index p = 0, block = 0; p < gemm_.k; p += strip.depth, ++block) {
+      const bool last = gemm_.k - p < blocks_.kc + kLanes<T>;
+      strip.depth = last ? gemm_.k - p : blocks_.kc;
+      strip.first = p == 0;
+      strip.fused = last && !raw_ && !is_dot() && out.takes_vectors();
+      const bool spread = block < apart;
+      const Index gap = spread ? apart : 1;
+      const Index start = spread ? block : p;
+      const Matrix<const T> b{b_.at(start, first_col), b_.row * gap, b_.col};
+      const auto a = rows_of_a({a_.at(i, start), a_.row, a_.col * gap}, rows, strip.depth,
+                               strip.first && last && first_col > 0);
+      strip.a_stride = a.row;
+      for (Index j = 0; j < cols; j += strip.cols) {
+        strip.prefetcher = prefetcher(p, first_col + j, first_col, cols);
+        const Method method = aim_at_b(strip, b.from(0, j), cols - j);
+        // Tiles of nearly equal height: a last tile of one row would leave the multipliers idle.
+        const Index tiles = ceil_div(rows, kRows);
+        const Index low = rows / tiles;
+        for (Index tile = 0, row = 0; tile < tiles; ++tile) {
+          const Index height = low + (tile < rows - low * tiles ? 1 : 0);
+          strip.a = a.at(row, 0);
+          strip.sums = buffer<Sum>(blocks_.sums_at) + row * strip.sums_stride + j;
+          if (strip.fused) strip.out = out.from(row, j);
+          tile_for(method, height, std::make_integer_sequence<int, kRows>{})(strip);
+          row += height;
+        }
+      }
+    }
+    const Sum* sums = buffer<Sum>(blocks_.sums_at);
+    if (raw_) {
+      finish(Output<Sum>::of(gemm_, batch_).from(i, first_col), sums, strip.sums_stride, rows,
+             cols);
+      return;
+    }
+    constexpr Index kPanel = kWidth * kLanes<T>;
+    const Index done = strip.fused ? cols / kPanel * kPanel : 0;
+    if (done < cols) finish(out.from(0, done), sums + done, strip.sums_stride, rows, cols - done);
+  }
+
+  // Points the strip at the next block of b, packing it if need be, and says which tile reads it.
+  Method aim_at_b(Strip<T>& strip, Matrix<const T> b, Index cols_left) {
+    constexpr Index kPanel = kWidth * kLanes<T>;
+    strip.cols = lesser(blocks_.nb, cols_left);
+    strip.b = b.data;
+    if (is_dot()) {
+      strip.b_stride = b.col;
+      return Method::dot;
+    }
+    if (blocks_.method == Method::stream && strip.cols >= kPanel) {
+      strip.cols = strip.cols / kPanel * kPanel;  // a ragged last panel comes next, packed
+      strip.b_stride = b.row;
+      strip.b_panel = kPanel;
+      return Method::stream;
+    }
+    pack_panels<T, kWidth>(b, strip.depth, strip.cols, buffer<Sum>(blocks_.b_at));
+    strip.b = buffer<Sum>(blocks_.b_at);
+    strip.b_panel = kPanel * strip.depth;
+    return Method::packed;
+  }
+
+  const Gemm& gemm_;
+  Blocking blocks_;
+  char* scratch_;
+  bool raw_;
+  Index ahead_ = 0;
+  Index line_count_ = 0;
+  Index pace_ = 0;
+  Index batch_ = 0;
+  Matrix<const T> a_{};
+  Matrix<const T> b_{};
+};
+
+}  // namespace gt::GT_ISA

@@ -1,0 +1,161 @@
+#include "kernels/multiply.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "kernels/parallel.h"
+#include "numbers.h"
+
+namespace gt {
+namespace {
+
+// A thread is worth waking for this many multiply-adds, counting a row as at least 8 rows: with
+// fewer, the time goes into reading b.
+constexpr double kLeastWork = 1 << 16;
+constexpr Index kDepthUnit = 64;
+// Splitting k keeps a partial output for each part, which only pays while the output is small.
+constexpr Index kLargestPartial = 1 << 18;
+
+Index column_unit(const Isa& isa, const Plan& plan, DType dtype) {
+  if (plan.method == Method::dot) return 16;
+  return Index{plan.width} * isa.vector_bytes / size_of(accumulator_of(dtype));
+}
+
+// Shares m and n so that the largest part, with the rows and columns it must pack, is least.
+void share_both(Grid& grid, const Gemm& gemm, Index rows, Index cols, Index threads) {
+  constexpr Index kPackingCost = 8;  // of one element, in multiply-adds
+  Index least = std::numeric_limits<Index>::max();
+  for (Index down = 1; down <= std::min(threads, ceil_div(gemm.m, rows)); ++down) {
+    const Index across = std::min(threads / down, ceil_div(gemm.n, cols));
+    const Index m = round_up(ceil_div(gemm.m, down), rows);
+    const Index n = round_up(ceil_div(gemm.n, across), cols);
+    if (const Index cost = m * n + kPackingCost * (m + n); cost < least) {
+      least = cost;
+      grid.m = down;
+      grid.n = across;
+    }
+  }
+}
+
+// Adds up the partial outputs, each [batch, m, n], and writes the result.
+void reduce(const Isa& isa, const Gemm& gemm, void* partials, Index parts, int threads) {
+  const Index rows = gemm.batch * gemm.m;
+  const Index tasks = rows * gemm.n * parts > 1 << 16 ? std::min<Index>(threads, rows) : 1;
+  with_type(gemm.dtype, [&](auto type) {
+    parallel(tasks, threads, [&](Index task) {
+      for (Index row = rows * task / tasks; row < rows * (task + 1) / tasks; ++row) {
+        auto* sums = static_cast<Acc<decltype(type)>*>(partials) + row * gemm.n;
+        for (Index part = 1; part < parts; ++part) {
+          const auto* more = sums + part * rows * gemm.n;
+          for (Index j = 0; j < gemm.n; ++j) sums[j] += more[j];
+        }
+        Gemm one = gemm;
+        one.m = 1;
+        one.c = gemm.c.from(gemm.dtype, row / gemm.m, row % gemm.m, 0);
+        one.d = gemm.d.from(gemm.dtype, row / gemm.m, row % gemm.m, 0);
+        isa.finish(one, sums, gemm.n);
+      }
+    });
+  });
+}
+
+}  // namespace
+
+Gemm simplified(Gemm gemm) {
+  if (gemm.beta == 0) gemm.c = {};
+  if (gemm.k == 1) gemm.a.col = gemm.b.row = 1;
+  if (gemm.n == 1) gemm.b.col = gemm.c.col = gemm.d.col = 1;
+  if (gemm.batch > 1 && gemm.b.batch == 0) {
+    const auto stacks = [&](const View& view) {
+      return gemm.m == 1 || view.batch == gemm.m * view.row;
+    };
+    if (stacks(gemm.a) && stacks(gemm.c) && stacks(gemm.d)) {
+      if (gemm.m == 1) {
+        for (View* view : {&gemm.a, &gemm.c, &gemm.d}) view->row = view->batch;
+      }
+      gemm.m *= gemm.batch;
+      gemm.batch = 1;
+    }
+  }
+  return gemm;
+}
+
+Grid grid_for(const Isa& isa, const Plan& plan, const Gemm& gemm, int threads) {
+  const double work = gemm.flops() / 2 * std::max(1.0, 8 / static_cast<double>(gemm.m));
+  if (plan.threads > 0) threads = std::min(threads, plan.threads);
+  const auto wanted = static_cast<Index>(std::clamp<double>(work / kLeastWork, 1, threads));
+  const Index rows = tile_rows(isa.registers, plan.width);
+  const Index cols = column_unit(isa, plan, gemm.dtype);
+
+  Grid grid;
+  const auto share = [&](Index& parts, Index units) {
+    parts = std::clamp<Index>(wanted / (grid.parts() / parts), 1, units);
+  };
+  if (plan.split == Split::batch) share(grid.batch, gemm.batch);
+  if (plan.split == Split::m) share(grid.m, ceil_div(gemm.m, rows));
+  if (plan.split == Split::k && gemm.batch * gemm.m * gemm.n <= kLargestPartial) {
+    share(grid.k, ceil_div(gemm.k, kDepthUnit));
+  }
+  if (plan.split == Split::grid || plan.split == Split::batch) {
+    share_both(grid, gemm, rows, cols, wanted / grid.batch);
+  }
+  // Threads that the preferred dimension cannot occupy go to the others.
+  share(grid.n, ceil_div(gemm.n, cols));
+  share(grid.batch, gemm.batch);
+  share(grid.m, ceil_div(gemm.m, rows));
+  return grid;
+}
+
+void multiply(const Isa& isa, const Plan& plan, const Gemm& given, int threads, Scratch& scratch) {
+  if (given.batch == 0 || given.m == 0 || given.n == 0) return;
+  const Gemm gemm = simplified(plan.swap ? given.swapped() : given);
+  const DType sum_type = accumulator_of(gemm.dtype);
+  if (gemm.k == 0) {
+    void* zeros = std::memset(scratch.take(gemm.n * 8), 0, gemm.n * 8);
+    for (Index batch = 0; batch < gemm.batch; ++batch) {
+      Gemm one = gemm;
+      one.c = gemm.c.from(gemm.dtype, batch, 0, 0);
+      one.d = gemm.d.from(gemm.dtype, batch, 0, 0);
+      isa.finish(one, zeros, 0);
+    }
+    return;
+  }
+
+  const Grid grid = grid_for(isa, plan, gemm, threads);
+  const Index rows = tile_rows(isa.registers, plan.width);
+  const Index cols = column_unit(isa, plan, gemm.dtype);
+  const Index bytes = isa.scratch_bytes(plan, gemm);
+  auto* const memory = static_cast<char*>(scratch.take(bytes * grid.parts()));
+  View partials{nullptr, gemm.m * gemm.n, gemm.n, 1};
+  if (grid.k > 1)
+    partials.data = scratch.take(grid.k * gemm.batch * partials.batch * size_of(sum_type));
+
+  parallel(grid.parts(), threads, [&](Index task) {
+    Gemm part = gemm;
+    Index rest = task;
+    const auto cut = [&](Index& size, Index unit, Index parts) {
+      const Index start = share_start(size, unit, parts, rest % parts);
+      size = share_start(size, unit, parts, rest % parts + 1) - start;
+      rest /= parts;
+      return start;
+    };
+    const Index p = cut(part.k, kDepthUnit, grid.k);
+    const Index j = cut(part.n, cols, grid.n);
+    const Index i = cut(part.m, rows, grid.m);
+    const Index batch = cut(part.batch, 1, grid.batch);
+    part.a = gemm.a.from(gemm.dtype, batch, i, p);
+    part.b = gemm.b.from(gemm.dtype, batch, p, j);
+    if (grid.k > 1) {
+      part.d = partials.from(sum_type, task % grid.k * gemm.batch + batch, i, j);
+      part.alpha = 1;
+      part.beta = 0;
+    } else {
+      part.c = gemm.c.from(gemm.dtype, batch, i, j);
+      part.d = gemm.d.from(gemm.dtype, batch, i, j);
+    }
+    isa.multiply(plan, part, grid.k > 1, memory + task * bytes);
+  });
+  if (grid.k > 1) reduce(isa, gemm, partials.data, grid.k, threads);
+}
+
+}  // namespace gt

@@ -1,0 +1,28 @@
+// A whole multiply with the built-in kernels: simplify it, share it among threads, run the parts.
+// The same plan, thread count and operands always give the same bits.
+#pragma once
+
+#include "kernels/isa.h"
+#include "scratch.h"
+
+namespace gt {
+
+// How many parts each dimension is cut into.
+struct Grid {
+  Index batch = 1;
+  Index m = 1;
+  Index n = 1;
+  Index k = 1;
+
+  [[nodiscard]] Index parts() const { return batch * m * n * k; }
+};
+
+// Gives dimensions of size 1 the most useful stride, and turns a batch that shares one b into a
+// single taller multiply where the other operands' strides allow it.
+Gemm simplified(Gemm gemm);
+
+Grid grid_for(const Isa& isa, const Plan& plan, const Gemm& gemm, int threads);
+
+void multiply(const Isa& isa, const Plan& plan, const Gemm& gemm, int threads, Scratch& scratch);
+
+}  // namespace gt

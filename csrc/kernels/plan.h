@@ -1,0 +1,47 @@
+// The parameters of the built-in kernel family. A plan's name spells all of them, so a stored name
+// is enough to run it again. Every plan computes every problem; only its speed depends on fit.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "gemm.h"
+
+namespace gt {
+
+enum class Method : std::uint8_t {
+  dot,     // b is read in place along k (nn.Linear's weights): a tile of dot products
+  stream,  // b is read in place along n (mm's weights): a tile of outer products
+  packed,  // the same tile over blocks of b that were converted and packed first
+};
+
+// The dimension that threads share first. `grid` shares m and n together.
+enum class Split : std::uint8_t { n, m, k, batch, grid };
+
+struct Plan {
+  Method method = Method::packed;
+  int width = 2;     // a tile's columns (dot) or vectors; its rows fill the remaining registers
+  int mc = 192;      // rows of a that are converted at once
+  int nc = 1024;     // columns whose partial sums are kept at once
+  int kc = 256;      // depth of a block
+  int nb = 64;       // columns in a block of b
+  int prefetch = 1;  // how many blocks of b ahead to prefetch; 0 leaves it to the hardware
+  Split split = Split::n;
+  int threads = 0;    // at most this many; 0 is all of torch's
+  bool swap = false;  // compute the transposed product
+};
+
+constexpr int kMinWidth = 2;
+constexpr int kMaxWidth = 4;
+
+// The rows of the largest tile whose sums, one row of b and one value of a fit in registers.
+constexpr int tile_rows(int registers, int width) {
+  const int rows = (registers - 1 - width) / width;
+  return rows < 8 ? rows : 8;
+}
+
+std::string name_of(const Plan& plan);
+std::optional<Plan> plan_named(const std::string& name);
+
+}  // namespace gt

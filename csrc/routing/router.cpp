@@ -1,0 +1,323 @@
+#include "routing/router.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <map>
+#include <optional>
+#include <stdexcept>
+
+namespace gt {
+
+using Key = std::array<Index, 5>;  // the bucket's largest sizes, then everything else as bits
+using RuleList = std::vector<const Rule*>;
+using Counter = std::atomic<Index>;
+
+struct Slot {
+  Key key{};
+  Mode mode;
+  Sizes low{};
+  std::atomic<const RuleList*> rules{nullptr};
+  // What `rules` was at the first call under deterministic algorithms.
+  std::atomic<const RuleList*> pinned{nullptr};
+  std::atomic<const Gemm*> missed{nullptr};
+  std::atomic<const Rule*> last{nullptr};
+  std::atomic<Slot*> wide{nullptr};  // set at the first miss
+  Counter crowd{0};                  // the slots that have missed with this one as their wide one
+  Counter missed_calls{0}, missed_ns{0}, tuned_calls{0}, tuned_ns{0}, default_calls{0},
+      default_ns{0}, saved_ns{0};
+};
+
+namespace {
+
+constexpr std::size_t kPlaces = 1 << 18;  // untouched pages cost nothing
+constexpr std::size_t kMostSlots = kPlaces / 2;
+constexpr Index kCrowd = 6;
+constexpr Index kAlwaysTimed = 64;
+constexpr int kTimeEvery = 13;  // a prime, so that it falls out of step with a model's layers
+
+std::array<std::atomic<Slot*>, kPlaces> places;
+std::array<std::atomic<Slot*>, kMostSlots> slots;  // in the order they were added
+std::atomic<std::size_t> slot_count{0};
+std::array<Counter, static_cast<int>(Bypass::count)> bypasses;
+const RuleList kNoRules;
+
+void add(Counter& counter, Index amount) { counter.fetch_add(amount, std::memory_order_relaxed); }
+void bypassed(Bypass reason) { add(bypasses[static_cast<int>(reason)], 1); }
+
+Sizes sizes_of(const Gemm& gemm) { return {gemm.batch, gemm.m, gemm.n, gemm.k}; }
+
+// 0 by rows, 1 by columns, plus 2 if one matrix serves the whole batch.
+std::optional<Index> layout_of(const View& view, Index batch, Index rows, Index cols) {
+  const Index shared = batch > 1 && view.batch == 0 ? 2 : 0;
+  if ((cols == 1 || view.col == 1) && (rows == 1 || view.row >= cols)) return shared;
+  if ((rows == 1 || view.row == 1) && view.col >= rows) return shared + 1;
+  return std::nullopt;
+}
+
+struct Bucket {
+  Key key;
+  Sizes low;
+};
+
+std::optional<Bucket> bucket_of(const Gemm& gemm, Mode mode, bool wide) {
+  const auto a = layout_of(gemm.a, gemm.batch, gemm.m, gemm.k);
+  const auto b = layout_of(gemm.b, gemm.batch, gemm.k, gemm.n);
+  const auto d = layout_of(gemm.d, gemm.batch, gemm.m, gemm.n);
+  if (!a || !b || !d) return std::nullopt;
+  Bucket bucket{{}, sizes_of(gemm)};
+  auto& [key, low] = bucket;
+  // Tokens are rows, except in a weight's gradient, where a is by columns and they are summed over.
+  const int tokens = *a == 1 ? 3 : 1;
+  bool exact = false;
+  for (int axis = 0; axis < 4; ++axis) {
+    key[axis] = low[axis];
+    if (low[axis] <= 2) continue;
+    if (wide || gemm.batch > 1 || axis == tokens) {
+      key[axis] = Index{2} << (63 - __builtin_clzll(low[axis] - 1));
+      low[axis] = key[axis] / 2 + 1;
+    } else {
+      exact = true;
+    }
+  }
+  const Index flags = (gemm.beta != 0 ? 2 : 0) + (mode.onednn ? 1 : 0);
+  key[4] = Index{mode.threads} * 2 + (exact ? 1 : 0);
+  for (const Index field :
+       {*a, *b, *d, static_cast<Index>(gemm.dtype), flags, Index{mode.precision}}) {
+    key[4] = key[4] * 4 + field;
+  }
+  return bucket;
+}
+
+// Null if there is none and `create` is false, or if the table is full.
+Slot* slot_for(const Bucket& bucket, Mode mode, bool create) {
+  std::uint64_t hash = 0;
+  for (const Index field : bucket.key) hash = (hash ^ field) * 0x9e3779b97f4a7c15U + (hash >> 32U);
+  for (std::size_t place = hash >> 46U;; place = (place + 1) % kPlaces) {
+    Slot* slot = places[place].load(std::memory_order_acquire);
+    if (slot == nullptr) {
+      if (!create || slot_count >= kMostSlots) return nullptr;
+      std::unique_ptr<Slot> fresh(new (std::nothrow) Slot{bucket.key, mode, bucket.low, &kNoRules});
+      if (!fresh) return nullptr;
+      if (places[place].compare_exchange_strong(slot, fresh.get())) {
+        if (const std::size_t index = slot_count++; index < kMostSlots) slots[index] = fresh.get();
+        return fresh.release();
+      }
+    }
+    if (slot->key == bucket.key) return slot;
+  }
+}
+
+template <class Body>
+void each_slot(const Body& body) {
+  for (std::size_t index = 0; index < std::min(slot_count.load(), kMostSlots); ++index) {
+    if (Slot* slot = slots[index]) body(*slot);
+  }
+}
+
+bool same_strides(const View& a, const View& b, Index batch, Index rows, Index cols) {
+  return (batch == 1 || a.batch == b.batch) && (rows == 1 || a.row == b.row) &&
+         (cols == 1 || a.col == b.col);
+}
+
+bool covers(const Rule& rule, const Gemm& gemm) {
+  const Sizes sizes = sizes_of(gemm);
+  if (rule.ranged) {
+    for (int axis = 0; axis < 4; ++axis) {
+      if (sizes[axis] < rule.low[axis] || sizes[axis] > rule.high[axis]) return false;
+    }
+    return true;
+  }
+  return sizes == sizes_of(rule.problem) &&
+         same_strides(gemm.a, rule.problem.a, gemm.batch, gemm.m, gemm.k) &&
+         same_strides(gemm.b, rule.problem.b, gemm.batch, gemm.k, gemm.n) &&
+         same_strides(gemm.d, rule.problem.d, gemm.batch, gemm.m, gemm.n);
+}
+
+bool stands_for_all(const Slot& wide) { return wide.crowd > kCrowd || !wide.rules.load()->empty(); }
+
+Route route_by(const RuleList& rules, Slot* slot, const Gemm& gemm) {
+  Route route{slot};
+  for (const Rule* rule : rules) {
+    if (covers(*rule, gemm)) return {slot, rule, rule->kernel && rule->kernel->supports(gemm)};
+    if (rule->settles) route.rule = rule;
+  }
+  return route;
+}
+
+Route route_in(Slot& slot, const Gemm& gemm, bool deterministic) {
+  const RuleList* rules = slot.rules.load(std::memory_order_acquire);
+  if (deterministic) {
+    const RuleList* pinned = slot.pinned.load(std::memory_order_acquire);
+    if (pinned != nullptr || !slot.pinned.compare_exchange_strong(pinned, rules)) rules = pinned;
+  }
+  return route_by(*rules, &slot, gemm);
+}
+
+Route find(const Gemm& gemm, Mode mode, bool deterministic) {
+  const auto bucket = bucket_of(gemm, mode, false);
+  if (!bucket) {
+    bypassed(Bypass::layout);
+    return {};
+  }
+  Slot* slot = slot_for(*bucket, mode, false);
+  const Route route = slot != nullptr ? route_in(*slot, gemm, deterministic) : Route{};
+  if (route.rule != nullptr) return route;
+
+  Slot* wide = slot != nullptr ? slot->wide.load() : nullptr;
+  if (wide == nullptr) {
+    wide = slot_for(bucket_of(gemm, mode, true).value_or(*bucket), mode, true);
+    if (wide != nullptr && !stands_for_all(*wide)) {
+      slot = slot_for(*bucket, mode, true);
+      if (slot != nullptr && slot->wide.exchange(wide) == nullptr) add(wide->crowd, 1);
+    }
+  }
+  if (wide != nullptr && stands_for_all(*wide)) return route_in(*wide, gemm, deterministic);
+  if (slot == nullptr) bypassed(Bypass::too_many_shapes);
+  return {slot};
+}
+
+bool run(const Route& route, const Gemm& gemm, int threads) {
+  thread_local ReusedScratch scratch;
+  const auto start = std::chrono::steady_clock::now();
+  try {
+    route.rule->kernel->run(gemm, threads, scratch);
+  } catch (const std::bad_alloc&) {
+    scratch.release();
+    bypassed(Bypass::no_memory);
+    return false;
+  }
+  scratch.release();
+  const Index spent = std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+  route.slot->last.store(route.rule, std::memory_order_release);
+  add(route.slot->tuned_calls, 1);
+  add(route.slot->tuned_ns, spent);
+  add(route.slot->saved_ns,
+      static_cast<Index>(static_cast<double>(spent) * (route.rule->speedup - 1)));
+  return true;
+}
+
+int count_default(const Route& route, const Gemm& gemm) {
+  Slot& slot = *route.slot;
+  const Index calls = (route.rule != nullptr ? slot.default_calls : slot.missed_calls)++;
+  const int weight = calls < kAlwaysTimed ? 1 : (calls % kTimeEvery == 0 ? kTimeEvery : 0);
+  if (route.rule == nullptr && weight > 0) {
+    const Gemm* known = slot.missed.load(std::memory_order_acquire);
+    // A shape that was tuned by name settles nothing else, so another takes its place here.
+    if (known == nullptr || route_by(*slot.rules.load(), &slot, *known).rule != nullptr) {
+      slot.missed = new (std::nothrow) Gemm(gemm);
+    }
+  }
+  return weight;
+}
+
+void time_default(const Route& route, std::int64_t nanoseconds) {
+  add(route.rule != nullptr ? route.slot->default_ns : route.slot->missed_ns, nanoseconds);
+}
+
+// The one lasting copy of a rule, so that publishing the same rules again costs no memory.
+const Rule* lasting(Rule rule, const std::vector<Library>& libraries) {
+  static auto& kernels = *new std::map<std::string, std::unique_ptr<Kernel>>;
+  static auto& rules = *new std::map<std::pair<std::string, std::vector<Index>>, Rule>;
+  std::string identity = rule.winner;
+  for (const Library& library : libraries) {
+    if (library.name == rule.winner) identity += library.path;
+  }
+  if (!rule.winner.empty()) {
+    auto& kernel = kernels[identity];
+    if (!kernel) kernel = kernel_named(rule.winner, libraries);
+    rule.kernel = kernel.get();
+  }
+  std::vector<Index> fields{rule.ranged, rule.settles, static_cast<Index>(rule.speedup * 100)};
+  for (const Sizes& sizes : {sizes_of(rule.problem), rule.low, rule.high}) {
+    fields.insert(fields.end(), sizes.begin(), sizes.end());
+  }
+  for (const View& view : {rule.problem.a, rule.problem.b, rule.problem.d}) {
+    fields.insert(fields.end(), {view.batch, view.row, view.col});
+  }
+  return &rules.try_emplace({identity + rule.key, fields}, rule).first->second;
+}
+
+}  // namespace
+
+const Api& router_api() {
+  static constexpr Api kApi{find, run, count_default, time_default, bypassed};
+  return kApi;
+}
+
+std::vector<std::string> publish(const std::vector<Rule>& rules,
+                                 const std::vector<Library>& libraries) {
+  std::vector<std::string> errors;
+  std::map<Slot*, RuleList> lists;
+  for (const Rule& rule : rules) {
+    auto bucket = bucket_of(rule.problem, rule.mode, false);
+    if (bucket && rule.settles && bucket->low != rule.bucket_low) {
+      bucket = bucket_of(rule.problem, rule.mode, true);
+    }
+    Slot* slot = bucket ? slot_for(*bucket, rule.mode, true) : nullptr;
+    if (slot == nullptr) continue;
+    try {
+      const Rule* kept = lasting(rule, libraries);
+      RuleList& list = lists[slot];
+      list.insert(rule.ranged ? list.end() : list.begin(), kept);  // an exact result goes first
+    } catch (const std::runtime_error& error) {
+      errors.emplace_back(error.what());
+    }
+  }
+  each_slot([&](Slot& slot) {
+    const auto found = lists.find(&slot);
+    const RuleList& list = found == lists.end() ? kNoRules : found->second;
+    if (*slot.rules.load() != list) slot.rules = new RuleList(list);
+  });
+  return errors;
+}
+
+std::vector<Tally> tallies() {
+  std::vector<Tally> all;
+  const auto seconds = [](const Counter& ns) { return static_cast<double>(ns.load()) * 1e-9; };
+  each_slot([&](Slot& slot) {
+    if (slot.missed_calls + slot.tuned_calls + slot.default_calls == 0) return;
+    const Gemm* missed = slot.missed;
+    const Rule* last = slot.last;
+    const Slot* wide = slot.wide;
+    const bool replaced = wide != nullptr && wide != &slot && stands_for_all(*wide);
+    all.push_back({reinterpret_cast<std::uintptr_t>(&slot),
+                   missed != nullptr ? *missed : Gemm{},
+                   slot.mode,
+                   slot.low,
+                   {slot.key[0], slot.key[1], slot.key[2], slot.key[3]},
+                   missed != nullptr && !replaced &&
+                       route_by(*slot.rules.load(), &slot, *missed).rule == nullptr,
+                   slot.missed_calls,
+                   seconds(slot.missed_ns),
+                   slot.tuned_calls,
+                   seconds(slot.tuned_ns),
+                   seconds(slot.default_ns),
+                   seconds(slot.saved_ns),
+                   last != nullptr ? last->key : ""});
+  });
+  return all;
+}
+
+std::array<Index, static_cast<int>(Bypass::count)> bypass_counts() {
+  std::array<Index, static_cast<int>(Bypass::count)> counts{};
+  std::copy(bypasses.begin(), bypasses.end(), counts.begin());
+  each_slot([&](const Slot& slot) {
+    counts[static_cast<int>(Bypass::untuned)] += slot.missed_calls;
+    counts[static_cast<int>(Bypass::default_wins)] += slot.default_calls;
+  });
+  return counts;
+}
+
+void reset_counts() {
+  for (Counter& counter : bypasses) counter = 0;
+  each_slot([](Slot& slot) {
+    for (Counter* counter : {&slot.missed_calls, &slot.missed_ns, &slot.tuned_calls, &slot.tuned_ns,
+                             &slot.default_calls, &slot.default_ns, &slot.saved_ns}) {
+      *counter = 0;
+    }
+    slot.pinned = nullptr;
+  });
+}
+
+}  // namespace gt

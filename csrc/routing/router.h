@@ -1,0 +1,66 @@
+// The process's table from shapes to kernels, and the count of calls that went through it.
+//
+// Calls take no lock. A slot is added once and never removed; its rules are an immutable list that
+// is swapped whole. Rules and kernels are never freed, since a call may still be running on one.
+//
+// A slot stands for a bucket of shapes. The sizes that vary from call to call (tokens; everything
+// in a batched call) are rounded up to a power of two, and a rule says which part it covers. A
+// program that varies other sizes too soon crowds a wide bucket, in which all sizes are rounded,
+// and that one then stands for them all.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "backends/kernel.h"
+#include "routing/api.h"
+
+namespace gt {
+
+using Sizes = std::array<Index, 4>;  // batch, m, n, k
+
+struct Rule {
+  std::string key;  // of the stored result
+  Gemm problem;
+  Mode mode;
+  std::string winner;  // empty for the default
+  double speedup = 1;
+  // Without a range the rule holds for `problem` alone, strides included.
+  bool ranged = false;
+  Sizes low{};
+  Sizes high{};
+  // The whole bucket has been looked at, so its other shapes are no misses.
+  bool settles = false;
+  Sizes bucket_low{};
+  const Kernel* kernel = nullptr;
+};
+
+// One slot's calls so far.
+struct Tally {
+  std::uintptr_t id;
+  Gemm problem;  // the first that missed
+  Mode mode;
+  Sizes low;
+  Sizes high;
+  bool untuned;  // `problem` still has no rule
+  Index missed_calls;
+  double missed_seconds;
+  Index tuned_calls;
+  double tuned_seconds;
+  double default_seconds;  // where the default won
+  double saved_seconds;
+  std::string key;  // of the rule that ran last
+};
+
+const Api& router_api();
+
+// Replaces all rules. Returns a message for each kernel that could not be loaded and was left out.
+std::vector<std::string> publish(const std::vector<Rule>& rules,
+                                 const std::vector<Library>& libraries);
+
+std::vector<Tally> tallies();
+std::array<Index, static_cast<int>(Bypass::count)> bypass_counts();
+void reset_counts();
+
+}  // namespace gt

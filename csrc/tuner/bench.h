@@ -1,0 +1,32 @@
+// One problem set up on one device: what the search needs in order to try candidates on it.
+#pragma once
+
+#include <string>
+
+#include "gemm.h"
+#include "tuner/race.h"
+#include "tuner/verdict.h"
+
+namespace gt {
+
+constexpr const char* kDefault = "default";
+
+class Bench {
+ public:
+  virtual ~Bench() = default;
+
+  // Whether the candidate is someone else's code, which is then examined before it is timed.
+  [[nodiscard]] virtual bool is_foreign(const std::string& name) const = 0;
+  // Loads the candidate, and checks a plain call and a scaled one.
+  virtual Finding verify(const std::string& name) = 0;
+  // Checks further calls, watching for leaks: at least `calls`, and more for about `seconds`.
+  virtual Finding examine(const std::string& name, double seconds, Index calls) = 0;
+  // Times a verified candidate, or kDefault.
+  virtual Sample time(const std::string& name) = 0;
+  // Seconds for the default on about this share of the problem, and the share it really was.
+  virtual std::pair<double, double> time_part_of_default(double share) = 0;
+  // From here on, times in a way that other processes cannot disturb. False if there is none.
+  virtual bool shelter() = 0;
+};
+
+}  // namespace gt

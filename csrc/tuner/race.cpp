@@ -1,0 +1,136 @@
+#include "tuner/race.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+namespace gt {
+namespace {
+
+constexpr int kMostRounds = 30;
+constexpr std::size_t kMostPairs = 48;
+constexpr std::size_t kEnoughPairs = 7;
+
+double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+// Noise only ever adds time, so the slowest third of a contestant's scores is left out.
+double trimmed_mean(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  values.resize(values.size() - (values.size() + 1) / 3);
+  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+}
+
+class Rounds {
+ public:
+  Rounds(const Sampler& sample, const TimeIsUp& time_is_up)
+      : sample_(sample), time_is_up_(time_is_up) {}
+
+  // One clean time for each of `contestants`, taken in random order. A disturbed sample is taken
+  // again; disturbed twice more, it costs the round. Nothing once the machine counts as contended.
+  std::optional<std::vector<double>> next(const std::vector<std::size_t>& contestants) {
+    std::vector<std::size_t> order(contestants.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::vector<double> times(order.size());
+    const auto take = [&](std::size_t place) {
+      for (int attempt = 0; attempt < 3; ++attempt) {
+        const Sample sample = sample_(contestants[place]);
+        times[place] = sample.seconds;
+        ++(sample.disturbed ? disturbed_ : clean_);
+        if (!sample.disturbed) return true;
+      }
+      return false;
+    };
+    while (!contended()) {
+      std::shuffle(order.begin(), order.end(), random_);
+      if (std::all_of(order.begin(), order.end(), take)) return times;
+      if (time_is_up_() && ++late_rounds_ > 1) break;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  [[nodiscard]] bool contended() const { return disturbed_ > 20 && 2 * disturbed_ > clean_; }
+
+  const Sampler& sample_;
+  const TimeIsUp& time_is_up_;
+  std::mt19937 random_{std::random_device{}()};
+  int clean_ = 0;
+  int disturbed_ = 0;
+  int late_rounds_ = 0;
+};
+
+// Whether `count` of `pairs` is more than chance gives a coin: a sign test at 2.5 sigma.
+bool beyond_chance(std::size_t count, std::size_t pairs) {
+  const auto tosses = static_cast<double>(pairs);
+  return static_cast<double>(count) >= tosses / 2 + 1.25 * std::sqrt(tosses);
+}
+
+}  // namespace
+
+std::optional<std::vector<Standing>> race(std::size_t contestants, const Sampler& sample,
+                                          const TimeIsUp& time_is_up) {
+  std::vector<std::size_t> alive(contestants);
+  std::iota(alive.begin(), alive.end(), 0);
+  std::vector<std::vector<double>> times(contestants);
+  std::vector<std::vector<double>> scores(contestants);  // log time, against its round's median
+  std::vector<std::size_t> dropped;
+  Rounds rounds(sample, time_is_up);
+  for (int round = 1; round == 1 || (alive.size() > 1 && round <= kMostRounds && !time_is_up());
+       ++round) {
+    const auto taken = rounds.next(alive);
+    if (!taken) return std::nullopt;
+    const double typical = median(*taken);
+    for (std::size_t place = 0; place < alive.size(); ++place) {
+      times[alive[place]].push_back((*taken)[place]);
+      scores[alive[place]].push_back(std::log((*taken)[place] / typical));
+    }
+    const auto score = [&](std::size_t contestant) { return trimmed_mean(scores[contestant]); };
+    std::sort(alive.begin(), alive.end(), [&](auto a, auto b) { return score(a) < score(b); });
+    // One sample may be a fluke, so the gap that drops a contestant narrows as rounds add up.
+    const double limit = score(alive.front()) + 0.01 + 0.6 / round;
+    for (; score(alive.back()) > limit; alive.pop_back()) dropped.push_back(alive.back());
+  }
+  alive.insert(alive.end(), dropped.rbegin(), dropped.rend());
+  std::vector<Standing> standings;
+  standings.reserve(contestants);
+  for (const std::size_t contestant : alive) {
+    standings.push_back({contestant, median(times[contestant])});
+  }
+  return standings;
+}
+
+std::optional<Confirmation> confirm(double margin, const Sampler& sample,
+                                    const TimeIsUp& time_is_up) {
+  Rounds rounds(sample, time_is_up);
+  std::vector<double> stock;
+  std::vector<double> finalist;
+  std::vector<double> ratios;
+  bool wins = false;
+  while (ratios.size() < kMostPairs) {
+    const auto pair = rounds.next({0, 1});
+    if (!pair) return std::nullopt;
+    stock.push_back(pair->front());
+    finalist.push_back(pair->back());
+    ratios.push_back(pair->front() / pair->back());
+    const std::size_t pairs = ratios.size();
+    const std::size_t ahead =
+        std::count_if(ratios.begin(), ratios.end(), [&](double ratio) { return ratio > margin; });
+    wins = beyond_chance(ahead, pairs);
+    if (wins || beyond_chance(pairs - ahead, pairs)) break;
+    // A slow default must not be repeated often, so a wide gap needs fewer pairs.
+    if (time_is_up() || stock.back() > 0.1) {
+      const double least = *std::min_element(ratios.begin(), ratios.end());
+      const double needed = pairs == 1 ? 8 : 1 + 1.5 / static_cast<double>(pairs);
+      wins = least > margin * needed;
+      if (wins || (time_is_up() && (least <= margin || pairs >= kEnoughPairs))) break;
+    }
+  }
+  // The ratio comes from the pairs, in which slow drifts of the machine cancel.
+  return Confirmation{wins, median(stock), median(stock) / median(ratios)};
+}
+
+}  // namespace gt

@@ -1,0 +1,199 @@
+#include "tuner/reference.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <sstream>
+
+#include "numbers.h"
+#include "tuner/operands.h"
+
+namespace gt {
+namespace {
+
+constexpr double kAlpha = -0.75;
+constexpr double kBeta = 1.5;
+constexpr int kSpots = 64;
+constexpr int kNan = 0xff;  // in every byte, a NaN of every type
+
+template <class T>
+T& element(const View& view, Index batch, Index i, Index j) {
+  return static_cast<T*>(view.data)[view.offset(batch, i, j)];
+}
+
+// What d holds before a scaled call: never zero, and exact in every type.
+double initial(Index batch, Index i, Index j) {
+  return static_cast<double>(((batch * 29 + i * 53 + j * 37) & 127) * 2 - 127) / 128;
+}
+
+double dot(const double* a, const double* b, Index count) {
+  std::array<double, 8> sums{};
+  Index p = 0;
+  for (; p + 8 <= count; p += 8) {
+    for (int lane = 0; lane < 8; ++lane) sums[lane] += a[p + lane] * b[p + lane];
+  }
+  double sum = 0;
+  for (; p < count; ++p) sum += a[p] * b[p];
+  for (const double part : sums) sum += part;
+  return sum;
+}
+
+// The error allowed in one element is `absolute + relative * |value|`: one rounding to the output
+// type, and summing k random terms in any order in the accumulator type.
+struct Tolerance {
+  double absolute;
+  double relative;
+
+  explicit Tolerance(const Gemm& gemm) {
+    const auto k = static_cast<double>(gemm.k);
+    const double summing = gemm.dtype == DType::float64 ? 0x1p-52 : 0x1p-24;
+    // With both operands broadcast along k the terms are equal, and their errors do not cancel.
+    const double growth = gemm.a.col == 0 && gemm.b.row == 0 ? k : 4 * std::sqrt(k);
+    absolute = summing * (4 * k + 16);
+    relative = summing * (growth + 4);
+    if (gemm.dtype == DType::bfloat16) relative += 0x1p-8;
+    if (gemm.dtype == DType::float16) relative += 0x1p-11;
+  }
+
+  [[nodiscard]] double of(double value) const { return absolute + relative * std::abs(value); }
+};
+
+Finding mismatch(const char* what, Index batch, Index row, Index col, double got, double wanted,
+                 Call call) {
+  std::ostringstream text;
+  text << what << " [" << batch << ", " << row << ", " << col << "] is " << got;
+  text << (std::isnan(got) ? " (unwritten?)" : "") << ", not " << wanted;
+  if (call == Call::scaled) text << ", with alpha=" << kAlpha << " and beta=" << kBeta;
+  return {Verdict::wrong, text.str()};
+}
+
+}  // namespace
+
+Reference::Reference(const Gemm& gemm) {
+  const auto work = static_cast<Index>(std::min(gemm.flops() / 2, 0x1p60));
+  segment_ = work <= 1 << 21 ? 1 : std::clamp<Index>(work >> 26, 16, 256);
+  if (gemm.d.extent(gemm.batch, gemm.m, gemm.n) == 0) return;
+  for (Index j = 0; j < gemm.n; ++j) {
+    const double random = noise(j);  // never near zero, so that no element goes unseen
+    weights_.push_back(segment_ == 1 ? 1 : (random + std::copysign(1.0, random)) / 2);
+  }
+  with_type(gemm.dtype, [&](auto type) { project<decltype(type)>(gemm); });
+}
+
+template <class T>
+void Reference::project(const Gemm& gemm) {
+  const Index segments = ceil_div(gemm.n, segment_);
+  const Index k = gemm.k;
+  std::vector<double> folded(segments * k);  // b @ weights
+  std::vector<double> row(k);
+  projections_.reserve(gemm.batch * gemm.m * segments);
+  for (Index batch = 0; batch < gemm.batch; ++batch) {
+    for (Index segment = 0; segment < segments; ++segment) {
+      const Index end = std::min((segment + 1) * segment_, gemm.n);
+      for (Index p = 0; p < k; ++p) {
+        double sum = 0;
+        for (Index j = segment * segment_; j < end; ++j) {
+          sum += weights_[j] * widen(element<T>(gemm.b, batch, p, j));
+        }
+        folded[segment * k + p] = sum;
+      }
+    }
+    for (Index i = 0; i < gemm.m; ++i) {
+      for (Index p = 0; p < k; ++p) row[p] = widen(element<T>(gemm.a, batch, i, p));
+      for (Index segment = 0; segment < segments; ++segment) {
+        projections_.push_back(dot(row.data(), folded.data() + segment * k, k));
+      }
+    }
+  }
+  for (int spot = 0; segment_ > 1 && spot < kSpots; ++spot) {
+    const auto pick = [&](Index size, unsigned axis) {
+      if (spot < 8) return ((static_cast<unsigned>(spot) >> axis) & 1U) != 0 ? size - 1 : 0;
+      return static_cast<Index>(std::abs(noise(spot * 3 + axis)) * static_cast<double>(size - 1));
+    };
+    Spot at{pick(gemm.batch, 0), pick(gemm.m, 1), pick(gemm.n, 2), 0};
+    for (Index p = 0; p < k; ++p) {
+      at.product += double{widen(element<T>(gemm.a, at.batch, at.row, p))} *
+                    widen(element<T>(gemm.b, at.batch, p, at.col));
+    }
+    spots_.push_back(at);
+  }
+}
+
+Gemm Reference::prepare(Gemm gemm, Call call) {
+  const Index bytes = extents_of(gemm).d;
+  std::memset(gemm.d.data, kNan, bytes);
+  if (call == Call::plain) return gemm;
+  gemm.alpha = kAlpha;
+  gemm.beta = kBeta;
+  gemm.c = gemm.d;
+  with_type(gemm.dtype, [&](auto type) {
+    using T = decltype(type);
+    for (Index row = 0; bytes > 0 && row < gemm.batch * gemm.m; ++row) {
+      const Index batch = row / gemm.m;
+      const Index i = row % gemm.m;
+      for (Index j = 0; j < gemm.n; ++j) {
+        element<T>(gemm.d, batch, i, j) = narrow<T>(static_cast<Acc<T>>(initial(batch, i, j)));
+      }
+    }
+  });
+  return gemm;
+}
+
+template <class T>
+Finding Reference::compare(const Gemm& gemm, Call call) const {
+  const Tolerance tolerance(gemm);
+  const auto added = [&](Index batch, Index i, Index j) {
+    if (call == Call::scaled) return kBeta * initial(batch, i, j);
+    return gemm.beta == 0 ? 0 : double{widen(element<T>(gemm.c, batch, i, j))};
+  };
+  // Written so that NaN and infinity fail.
+  const auto agrees = [](double got, double wanted, double allowed) {
+    return std::abs(got - wanted) <= allowed && std::isfinite(got);
+  };
+  for (const Spot& at : spots_) {
+    const double got = widen(element<T>(gemm.d, at.batch, at.row, at.col));
+    const double wanted = gemm.alpha * at.product + added(at.batch, at.row, at.col);
+    if (!agrees(got, wanted, tolerance.of(wanted))) {
+      return mismatch("the output at", at.batch, at.row, at.col, got, wanted, call);
+    }
+  }
+  const double* projection = projections_.data();
+  for (Index row = 0; row < gemm.batch * gemm.m; ++row) {
+    const Index batch = row / gemm.m;
+    const Index i = row % gemm.m;
+    for (Index first = 0; first < gemm.n; first += segment_) {
+      double got = 0;
+      double wanted = gemm.alpha * *projection++;
+      double allowed = 0;
+      for (Index j = first; j < std::min(first + segment_, gemm.n); ++j) {
+        T& value = element<T>(gemm.d, batch, i, j);
+        got += weights_[j] * widen(value);
+        wanted += weights_[j] * added(batch, i, j);
+        allowed += std::abs(weights_[j]) * tolerance.of(widen(value));
+        std::memset(&value, kNan, sizeof value);
+      }
+      if (!agrees(got, wanted, allowed)) {
+        return mismatch(segment_ == 1 ? "the output at" : "a weighted sum of the output from",
+                        batch, i, first, got, wanted, call);
+      }
+    }
+  }
+  return {};
+}
+
+Finding Reference::check(const Gemm& gemm, Call call) const {
+  const Index extent = gemm.d.extent(gemm.batch, gemm.m, gemm.n);
+  if (extent == 0) return {};
+  Finding finding =
+      with_type(gemm.dtype, [&](auto type) { return compare<decltype(type)>(gemm, call); });
+  if (!finding.ok() || extent == gemm.batch * gemm.m * gemm.n) return finding;
+  const auto* bytes = static_cast<const unsigned char*>(gemm.d.data);
+  if (std::all_of(bytes, bytes + extent * size_of(gemm.dtype), [](int b) { return b == kNan; })) {
+    return {};
+  }
+  return {Verdict::out_of_bounds, "it wrote to the padding between the output's rows"};
+}
+
+}  // namespace gt

@@ -1,0 +1,139 @@
+#include "tuner/search.h"
+
+#include <algorithm>
+
+#include "tuner/marker.h"
+
+namespace gt {
+namespace {
+
+// The shares of the budget by which each stage ends.
+constexpr double kVerifyUntil = 0.40;
+constexpr double kRaceUntil = 0.78;
+constexpr double kExamineFor = 0.05;
+// Sheltered times leave out how each side scales to more threads, so only a large win counts.
+constexpr double kShelteredMargin = 1.5;
+constexpr std::size_t kShelteredContestants = 4;
+constexpr double kFirstPartFlops = 2e7;
+
+class Search {
+ public:
+  Search(Bench& bench, double flops, const Rules& rules, double started)
+      : bench_(bench), flops_(flops), rules_(rules), started_(started) {}
+
+  Outcome run(const std::vector<std::string>& names) {
+    for (const std::string& name : names) outcome_.candidates.push_back({name});
+    outcome_.provisional = rules_.contended && bench_.shelter();
+    verify_all();
+    if (!decide()) {
+      outcome_.provisional = true;
+      if (!bench_.shelter() || !decide()) keep_default();
+    }
+    return outcome_;
+  }
+
+ private:
+  [[nodiscard]] TimeIsUp after(double share) const {
+    return [end = started_ + rules_.budget_seconds * share] { return now() > end; };
+  }
+
+  Finding examine(const Tried& tried) {
+    return bench_.examine(tried.name, rules_.budget_seconds * kExamineFor, 0);
+  }
+
+  void verify_all() {
+    std::size_t passed = 0;
+    for (Tried& tried : outcome_.candidates) {
+      const bool foreign = bench_.is_foreign(tried.name);
+      // The user's own libraries may use all of the budget: their verdicts are what was asked for.
+      const bool enough = foreign ? after(1)()
+                                  : after(kVerifyUntil)() ||
+                                        (outcome_.provisional && passed >= kShelteredContestants);
+      if (passed > 0 && enough) continue;
+      tried.finding = bench_.verify(tried.name);
+      if (tried.finding.ok() && foreign) tried.finding = examine(tried);
+      if (tried.finding.ok() && !foreign) ++passed;
+    }
+  }
+
+  // False if the machine turned out to be contended.
+  bool decide() {
+    std::vector<Tried*> field;
+    for (Tried& tried : outcome_.candidates) {
+      tried.seconds = 0;
+      // A library's own threads cannot be sheltered.
+      const bool left_out = outcome_.provisional && (bench_.is_foreign(tried.name) ||
+                                                     field.size() == kShelteredContestants);
+      if (tried.finding.ok() && !left_out) field.push_back(&tried);
+    }
+    if (field.empty()) return keep_default();
+    const auto standings = race(
+        field.size(), [&](std::size_t place) { return bench_.time(field[place]->name); },
+        after(kRaceUntil));
+    if (!standings) return false;
+    for (const auto& [place, seconds] : *standings) field[place]->seconds = seconds;
+    for (const Standing& standing : *standings) {
+      Tried& finalist = *field[standing.contestant];
+      finalist.finding = examine(finalist);
+      if (finalist.finding.ok()) return challenge(finalist);
+    }
+    return keep_default();
+  }
+
+  bool challenge(const Tried& finalist) {
+    if (outlasts_part_of_default(finalist)) return true;
+    const double margin = std::max(rules_.margin, outcome_.provisional ? kShelteredMargin : 1);
+    const auto result = confirm(
+        margin, [&](std::size_t side) { return bench_.time(side == 0 ? kDefault : finalist.name); },
+        after(1));
+    if (!result) return false;
+    outcome_.default_seconds = outcome_.best_seconds = result->default_seconds;
+    if (result->wins) crown(finalist, result->finalist_seconds);
+    return true;
+  }
+
+  // Stock PyTorch can need minutes for one call. If a part of the problem already takes it several
+  // times what the whole takes the finalist, and the whole would break the budget, that settles it.
+  bool outlasts_part_of_default(const Tried& finalist) {
+    double share = kFirstPartFlops / flops_;
+    while (share < 0.25) {
+      const auto [seconds, real_share] = bench_.time_part_of_default(share);
+      const double whole = seconds / real_share;
+      if (whole < rules_.budget_seconds / 2 || real_share >= 1) return false;
+      if (seconds > 2 * kShelteredMargin * finalist.seconds && seconds > 0.05) {
+        outcome_.default_seconds = whole;
+        outcome_.default_estimated = true;
+        crown(finalist, finalist.seconds);
+        return true;
+      }
+      share = real_share * 3;
+    }
+    return false;
+  }
+
+  void crown(const Tried& finalist, double seconds) {
+    outcome_.winner = finalist.name;
+    outcome_.best_seconds = seconds;
+  }
+
+  bool keep_default() {
+    bench_.time(kDefault);  // the first call of a shape sets things up
+    outcome_.default_seconds = outcome_.best_seconds = bench_.time(kDefault).seconds;
+    return true;
+  }
+
+  Bench& bench_;
+  double flops_;
+  Rules rules_;
+  double started_;
+  Outcome outcome_;
+};
+
+}  // namespace
+
+Outcome search(Bench& bench, double flops, const std::vector<std::string>& names,
+               const Rules& rules, double started) {
+  return Search(bench, flops, rules, started).run(names);
+}
+
+}  // namespace gt

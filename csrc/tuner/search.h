@@ -1,0 +1,38 @@
+// Tuning one problem within a budget: verify candidates, race them, and confirm the best against
+// the default.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tuner/bench.h"
+
+namespace gt {
+
+struct Rules {
+  // A budget never cuts short the verifying and confirming of the first candidate.
+  double budget_seconds = 1.5;
+  double margin = 1.03;
+  bool contended = false;  // known beforehand, so that the search is sheltered from the start
+};
+
+struct Tried {
+  std::string name;
+  Finding finding{Verdict::skipped, ""};
+  double seconds = 0;  // 0 if it was never timed
+};
+
+struct Outcome {
+  std::string winner = kDefault;
+  double default_seconds = 0;
+  double best_seconds = 0;
+  bool provisional = false;        // the machine was contended: these are sheltered times
+  bool default_estimated = false;  // scaled up from a part of the problem
+  std::vector<Tried> candidates;
+};
+
+// `started` is when work on the problem began, setting up the bench included.
+Outcome search(Bench& bench, double flops, const std::vector<std::string>& names,
+               const Rules& rules, double started);
+
+}  // namespace gt
