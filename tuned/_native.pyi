@@ -1,0 +1,147 @@
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+KERNELS_VERSION: str
+
+class Cancelled(Exception): ...
+
+class DType:
+    float32: ClassVar[DType]
+    bfloat16: ClassVar[DType]
+    float16: ClassVar[DType]
+    float64: ClassVar[DType]
+    name: str
+
+class Gemm:
+    def __init__(
+        self,
+        dtype: DType,
+        sizes: Sequence[int],
+        a: Sequence[int],
+        b: Sequence[int],
+        d: Sequence[int],
+        bias: bool,
+    ) -> None: ...
+    dtype: DType
+    bias: bool
+    sizes: tuple[int, int, int, int]
+    strides: list[list[int]]
+    addresses: list[int]
+    extents: list[int]
+
+class Library:
+    def __init__(self, name: str, path: str, foreign: bool) -> None: ...
+
+class Marker:
+    def __init__(self, descriptor: int) -> None: ...
+    def announce(self, phase: str, candidate: str = "", calls: int = 0) -> None: ...
+
+class Finding:
+    verdict: str
+    detail: str
+
+class Tried:
+    name: str
+    finding: Finding
+    seconds: float
+
+class Outcome:
+    winner: str
+    default_seconds: float
+    best_seconds: float
+    provisional: bool
+    default_estimated: bool
+    candidates: list[Tried]
+
+class Baseline:
+    def __init__(self, stock: object) -> None: ...
+
+class Sample:
+    def __init__(self, seconds: float, disturbed: bool) -> None: ...
+    seconds: float
+    disturbed: bool
+
+class Bench:
+    def verify(self, name: str) -> Finding: ...
+    def examine(self, name: str, seconds: float, calls: int) -> Finding: ...
+    def time(self, name: str) -> Sample: ...
+
+class Standing:
+    contestant: int
+    seconds: float
+
+class Confirmation:
+    wins: bool
+    default_seconds: float
+    finalist_seconds: float
+
+class Mode:
+    def __init__(self, threads: int, precision: int, onednn: bool) -> None: ...
+    threads: int
+    precision: int
+    onednn: bool
+
+class Rule:
+    def __init__(
+        self,
+        key: str,
+        problem: Gemm,
+        mode: Mode,
+        winner: str,
+        speedup: float,
+        ranged: bool,
+        low: Sequence[int],
+        high: Sequence[int],
+        settles: bool,
+        bucket_low: Sequence[int],
+    ) -> None: ...
+
+class Tally:
+    id: int
+    problem: Gemm
+    mode: Mode
+    low: list[int]
+    high: list[int]
+    key: str
+    untuned: bool
+    missed_calls: int
+    missed_seconds: float
+    tuned_calls: int
+    tuned_seconds: float
+    default_seconds: float
+    saved_seconds: float
+
+def isas() -> list[str]: ...
+def candidate_names(
+    gemm: Gemm, threads: int, libraries: list[Library], hints: list[str], exhaustive: bool = False
+) -> list[str]: ...
+def live_bytes() -> int: ...
+def install_signal_handlers() -> None: ...
+def cpu_bench(
+    gemm: Gemm,
+    threads: int,
+    rotation_bytes: int,
+    libraries: list[Library],
+    baseline: Baseline,
+    marker: Marker,
+) -> Bench: ...
+def search(
+    bench: Bench,
+    flops: float,
+    names: list[str],
+    budget: float,
+    margin: float,
+    contended: bool,
+    started: float,
+) -> Outcome: ...
+def race(
+    contestants: int, sample: Callable[[int], Sample], time_is_up: Callable[[], bool]
+) -> list[Standing] | None: ...
+def confirm(
+    margin: float, sample: Callable[[int], Sample], time_is_up: Callable[[], bool]
+) -> Confirmation | None: ...
+def router_api() -> int: ...
+def publish(rules: list[Rule], libraries: list[Library]) -> list[str]: ...
+def tallies() -> list[Tally]: ...
+def bypass_counts() -> list[int]: ...
+def reset_counts() -> None: ...

@@ -1,0 +1,46 @@
+"""The `gemm-tuned` command. Data goes to stdout; progress, logs and errors go to stderr."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+import tuned
+from tuned.cli import faults, health, programs, results, service, sharing, tune
+from tuned.cli.output import complain
+from tuned.errors import BadInput, DaemonUnavailable, TunedError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for group in (tune, programs, results, health, faults, sharing, service):
+    app.add_typer(group.commands)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"gemm-tuned {tuned.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Makes PyTorch's matrix multiplies faster, safely."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="gemm-tuned")
+    except BrokenPipeError:
+        os._exit(1)
+    except (TunedError, OSError) as error:
+        complain(f"error: {error}")
+        sys.exit(
+            2 if isinstance(error, BadInput) else 3 if isinstance(error, DaemonUnavailable) else 1
+        )

@@ -1,0 +1,88 @@
+"""Printing. Names come from files and libraries, so they are never read as markup or escapes."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+import msgspec
+import typer
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from tuned.results import Result
+from tuned.units import duration
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_PIPE_WIDTH = 200
+
+
+def console(stderr: bool = False) -> Console:
+    terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    width = None if terminal else _PIPE_WIDTH
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def plain(value: object, style: str = "") -> Text:
+    return Text(_CONTROL.sub("?", str(value)), style)
+
+
+def complain(message: str) -> None:
+    print(plain(message).plain, file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    print(msgspec.json.encode(value).decode(), flush=True)
+
+
+def progress_bar(title: str) -> progress.Progress:
+    """On a terminal only. It is redrawn rarely: on a small machine drawing disturbs the timing."""
+    errors = console(stderr=True)
+    return progress.Progress(
+        progress.TextColumn(title),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        console=errors,
+        transient=True,
+        refresh_per_second=1,
+        speed_estimate_period=600,
+        redirect_stdout=console().is_terminal,
+        disable=not errors.is_terminal,
+    )
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """A heading that starts with ">" is aligned to the right. Cells fold, and are never cut."""
+    built = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        right = heading.startswith(">")
+        built.add_column(
+            heading.lstrip(">"),
+            justify="right" if right else "left",
+            overflow="fold",
+            no_wrap=right,
+        )
+    for row in rows:
+        built.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    return built
+
+
+RESULT_HEADINGS = ("problem", ">PyTorch", ">tuned", ">speed-up", "winner")
+
+
+def result_cells(result: Result) -> list[object]:
+    if result.default_us is None or result.best_us is None or result.speedup is None:
+        return [result.problem, "", "", "", plain(result.state, "red")]
+    notes = {"provisional": result.provisional, "unverified": result.unverified}
+    return [
+        result.problem,
+        "~" * result.default_estimated + duration(result.default_us / 1e6),
+        duration(result.best_us / 1e6),
+        plain(f"{result.speedup:.2f}x", "green" if result.speedup > 1 else ""),
+        " ".join([result.winner or "", *(f"({note})" for note, holds in notes.items() if holds)]),
+    ]

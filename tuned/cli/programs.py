@@ -1,0 +1,75 @@
+"""`run` and `build-hook`."""
+
+import os
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+import tuned.hook
+from tuned.cli.output import JsonFlag, complain, print_json
+from tuned.hook import Stats
+
+commands = typer.Typer()
+
+_FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGINT)
+
+
+def _terminal_tells_the_program(number: int) -> bool:
+    """Ctrl-C reaches the whole foreground group, and must not arrive twice."""
+    if number != signal.SIGINT:
+        return False
+    try:
+        with Path("/dev/tty").open("rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+@commands.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    quiet: Annotated[bool, typer.Option("--quiet", help="Print no summary.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
+) -> None:
+    """Run a Python program, unchanged, with the hook on. The summary goes to stderr."""
+    startup = str(Path(tuned.hook.__file__).parent / "startup")
+    search_path = os.pathsep.join(filter(None, (startup, os.environ.get("PYTHONPATH"))))
+    with tempfile.TemporaryDirectory(prefix="gemm-tuned-", ignore_cleanup_errors=True) as folder:
+        environment = {**os.environ, "PYTHONPATH": search_path, "GEMM_TUNED_RUN": folder}
+        try:
+            program = subprocess.Popen(command, env=environment, close_fds=False)
+        except OSError as error:
+            complain(f"error: cannot run {command[0]}: {error.strerror}")
+            raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
+
+        def forward(number: int, frame: object) -> None:
+            if not _terminal_tells_the_program(number):
+                program.send_signal(number)
+
+        for number in _FORWARDED:
+            signal.signal(number, forward)
+        status = program.wait()
+        parts = [
+            msgspec.json.decode(f.read_bytes(), type=Stats) for f in Path(folder).glob("*.json")
+        ]
+    if not quiet:
+        total = Stats.total(parts)
+        complain(msgspec.json.encode(total).decode() if as_json else f"gemm-tuned: {total}")
+    raise typer.Exit(status if status >= 0 else 128 - status)
+
+
+@commands.command()
+def build_hook(as_json: JsonFlag = False) -> None:
+    """Compile the hook for the installed torch now, as when building an image."""
+    from tuned.hook import build
+
+    build.load()
+    if as_json:
+        print_json({"path": str(build.library_path())})
+    else:
+        print(build.library_path())

@@ -1,0 +1,86 @@
+"""`serve`, `stop` and `install-service`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import platformdirs
+import typer
+
+from tuned import paths
+from tuned.cli.output import JsonFlag, complain, print_json
+from tuned.client import Client
+from tuned.errors import DaemonUnavailable
+
+commands = typer.Typer()
+
+_PLACEHOLDER = "/usr/bin/env gemm-tuned"
+_SYSTEM_FOLDERS = {
+    "gemm-tuned.service": "systemd/system",
+    "gemm-tuned.socket": "systemd/system",
+    "gemm-tuned.conf": "sysusers.d",
+}
+
+
+@commands.command()
+def serve(
+    group: Annotated[str | None, typer.Option(help="Admit this group's members too.")] = None,
+) -> None:
+    """Run the daemon in the foreground."""
+    from tuned.daemon.main import serve as run
+
+    run(group)
+
+
+@commands.command()
+def stop() -> None:
+    """Stop the daemon. Unfinished jobs resume when it next starts."""
+    try:
+        with Client(start=False, timeout=5) as client:
+            client.stop()
+    except DaemonUnavailable as error:
+        if error.code != "no_daemon":
+            raise
+        complain("No daemon is running.")
+
+
+def _quoted(word: str) -> str:
+    """As one word of a systemd command line."""
+    escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
+    return f'"{escaped}"'
+
+
+@commands.command()
+def install_service(
+    system: Annotated[
+        bool, typer.Option("--system/--user", help="For the whole machine, or for this user.")
+    ] = False,
+    directory: Annotated[
+        Path | None, typer.Option(help="Write the files here, not where systemd looks.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write systemd units that start this installation on demand."""
+    command = f"{_quoted(sys.executable)} -P -m tuned"
+    written = []
+    for source in sorted(
+        (paths.data_dir() / "systemd" / ("system" if system else "user")).iterdir()
+    ):
+        usual = platformdirs.user_config_path() / "systemd/user"
+        folder = directory or (Path("/etc", _SYSTEM_FOLDERS[source.name]) if system else usual)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / source.name).write_text(source.read_text().replace(_PLACEHOLDER, command))
+        written.append(str(folder / source.name))
+    if as_json:
+        print_json({"files": written})
+    else:
+        print(*written, sep="\n")
+    control = "systemctl" if system else "systemctl --user"
+    steps = ["systemd-sysusers"] if system else ["gemm-tuned stop"]
+    steps += [f"{control} daemon-reload", f"{control} enable --now gemm-tuned.socket"]
+    steps += ["usermod -aG gemm-tuned USER    # for each user"] if system else []
+    complain("Next:\n  " + "\n  ".join(steps))
+    homes = ("/home/", "/root/")
+    if system and any(p.startswith(homes) for p in (sys.prefix, os.path.realpath(sys.executable))):
+        complain("The service cannot read home folders: install gemm-tuned elsewhere, as in /opt.")

@@ -1,0 +1,315 @@
+"""The Python client. It imports neither torch nor aiohttp."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Self, TypeVar, overload
+from urllib.parse import quote
+
+import msgspec
+
+from tuned import launcher, paths, protocol
+from tuned.errors import BadInput, DaemonUnavailable, Refused, TuningFailed
+from tuned.problem import Problem
+from tuned.protocol import Ban, Event, Fault, Health, Job, Submission
+from tuned.results import Environment, Mode, Result, fingerprint_of
+from tuned.transport import Transport
+
+T = TypeVar("T")
+Notify = Callable[[str], None]
+
+_RECONNECTS = 8
+_IMPORT_CHUNK = 100
+_STOP_TIMEOUT_S = 20
+_STOPPED = "the daemon was stopped. Finished results are kept: ask again to go on"
+
+
+class Client:
+    """A connection to the daemon.
+
+    Calls that tune or read the store start a per-user daemon if none answers, unless `start` is
+    false. `health`, `watch` and `stop` never do. `timeout` bounds the daemon's silence, not a job.
+    """
+
+    def __init__(
+        self,
+        socket: str | os.PathLike[str] | None = None,
+        *,
+        start: bool = True,
+        timeout: float = 30,
+    ) -> None:
+        path = paths.checked_socket(Path(socket).absolute()) if socket else paths.client_socket()
+        self._transport = Transport(path, timeout)
+        self._start = start
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def tune(
+        self,
+        problem: Problem,
+        *,
+        device: str = "cpu",
+        threads: int = 0,
+        priority: int = 0,
+        force: bool = False,
+    ) -> Result:
+        """Tunes one problem and waits. Raises Refused or TuningFailed if there is no result."""
+        (result,) = self.tune_many(
+            [problem], device=device, threads=threads, priority=priority, force=force
+        )
+        return _finished(result)
+
+    def tune_many(
+        self,
+        problems: Iterable[Problem],
+        *,
+        device: str = "cpu",
+        threads: int = 0,
+        priority: int = 0,
+        force: bool = False,
+        notify: Notify | None = None,
+    ) -> Iterator[Result]:
+        """Yields a result for each problem, in order, whatever its state.
+
+        `notify` hears of faults as they happen. Leaving early cancels what nobody else waits for.
+        """
+        remaining = iter(problems)
+        while chunk := list(islice(remaining, protocol.MAX_PROBLEMS)):
+            request = Submission(
+                problems=chunk, device=device, mode=Mode(threads), priority=priority, force=force
+            )
+            yield from self._follow(request, notify)
+
+    def _follow(self, request: Submission, notify: Notify | None) -> Iterator[Result]:
+        """Streams one request's results, asking again for the rest if the daemon is restarted."""
+        problems, given, losses = request.problems, 0, 0
+        while given < len(problems):
+            first = given
+            ready: dict[int, Result] = {}
+            rest = msgspec.structs.replace(request, problems=problems[first:])
+            try:
+                with contextlib.closing(
+                    self._transport.stream("POST", "/v1/tune", Event, rest)
+                ) as events:
+                    for event in events:
+                        if event.stopping:
+                            raise DaemonUnavailable(_STOPPED, "daemon_stopped")
+                        if event.notice and notify:
+                            notify(event.notice)
+                        if event.result and event.index is not None:
+                            ready[first + event.index] = event.result
+                        while given in ready:
+                            given, losses = given + 1, 0
+                            yield ready.pop(given - 1)
+                if given < len(problems):
+                    raise DaemonUnavailable("the daemon ended the stream early", "daemon_lost")
+            except DaemonUnavailable as error:
+                losses += 1
+                if losses > _RECONNECTS:
+                    raise
+                self._recover(error)
+
+    def _recover(self, error: DaemonUnavailable) -> None:
+        if error.code == "daemon_lost":
+            time.sleep(0.5)  # whatever supervises it may be restarting it
+        elif error.code == "no_daemon" and self._start:
+            launcher.start_daemon(self._transport.path)
+        else:
+            raise error
+
+    def _call(self, method: str, route: str, reply: type[T], body: object = None) -> T:
+        try:
+            return self._transport.call(method, route, reply, body)
+        except DaemonUnavailable as error:
+            self._recover(error)
+        return self._transport.call(method, route, reply, body)
+
+    @overload
+    def submit(
+        self,
+        problems: Problem,
+        *,
+        device: str = ...,
+        threads: int = ...,
+        priority: int = ...,
+        force: bool = ...,
+    ) -> Job: ...
+
+    @overload
+    def submit(
+        self,
+        problems: Iterable[Problem],
+        *,
+        device: str = ...,
+        threads: int = ...,
+        priority: int = ...,
+        force: bool = ...,
+    ) -> list[Job]: ...
+
+    def submit(
+        self,
+        problems: Problem | Iterable[Problem],
+        *,
+        device: str = "cpu",
+        threads: int = 0,
+        priority: int = 0,
+        force: bool = False,
+    ) -> Job | list[Job]:
+        """Queues jobs that outlive this client, and a restart of the daemon."""
+        listed = [problems] if isinstance(problems, Problem) else list(problems)
+        if len(listed) > protocol.MAX_PROBLEMS:
+            raise BadInput(f"submit at most {protocol.MAX_PROBLEMS} problems, or use tune_many")
+        request = Submission(
+            problems=listed, device=device, mode=Mode(threads), priority=priority, force=force
+        )
+        jobs = self._call("POST", "/v1/jobs", protocol.Jobs, request).jobs
+        return jobs[0] if isinstance(problems, Problem) else jobs
+
+    def jobs(self) -> list[Job]:
+        """The unfinished ones."""
+        return self._call("GET", "/v1/jobs", protocol.Jobs).jobs
+
+    def job(self, job: Job | str) -> Job:
+        return self._call("GET", _job_route(job), Job)
+
+    def wait(self, job: Job | str, timeout: float | None = None) -> Result:
+        """A submitted job's result. Raises as `tune` does, or TimeoutError."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        result = job.result if isinstance(job, Job) else None
+        while result is None:
+            left = min(max(deadline - time.monotonic(), 0), 1)
+            result = self._call("GET", f"{_job_route(job)}?wait={left:.3f}", Job).result
+            if result is None and left == 0:
+                raise TimeoutError(f"the job is still unfinished after {timeout} s")
+        return _finished(result)
+
+    def cancel(self, job: Job | str) -> Job:
+        return self._call("DELETE", _job_route(job), Job)
+
+    def lookup(self, problem: Problem, *, device: str = "cpu", threads: int = 0) -> Result | None:
+        """The stored result, if there is one. It tunes nothing."""
+        request = Submission(problems=[problem], device=device, mode=Mode(threads))
+        return self._call("POST", "/v1/lookup", protocol.Lookups, request).results[0]
+
+    def results(self) -> Iterator[Result]:
+        after: int | None = 0
+        while after is not None:
+            page = self._call("GET", f"/v1/results?after={after}", protocol.Results)
+            yield from page.results
+            after = page.next
+
+    def forget(self, key: str) -> None:
+        if not key:
+            raise BadInput("the key is empty: `gemm-tuned results` lists the keys")
+        self._call("DELETE", f"/v1/results/{quote(key, safe='')}", protocol.Removed)
+
+    def forget_all(self) -> int:
+        return self._call("DELETE", "/v1/results", protocol.Removed).removed
+
+    def export(self) -> list[protocol.Bundle]:
+        """Every stored result, by the environment that it was measured in."""
+        results = list(self.results())
+        environments = self._call("GET", "/v1/environments", list[Environment])
+        bundles = [protocol.Bundle(environment=each, results=[]) for each in environments]
+        modes = {result.mode for result in results if result.mode}
+        homes = {fingerprint_of(b.environment, mode): b for b in bundles for mode in modes}
+        for result in results:
+            homes[result.fingerprint or ""].results.append(result)
+        return [bundle for bundle in bundles if bundle.results]
+
+    def add_results(self, bundle: protocol.Bundle, *, foreign: bool = False) -> int:
+        """Stores another machine's results, and says how many were new. Each is verified here
+        before it is used. Unless `foreign`, refuses those of another environment."""
+        added = 0
+        for first in range(0, len(bundle.results), _IMPORT_CHUNK):
+            results = bundle.results[first : first + _IMPORT_CHUNK]
+            request = protocol.Import(
+                environment=bundle.environment, results=results, foreign=foreign
+            )
+            added += self._call("POST", "/v1/results", protocol.Added, request).added
+        return added
+
+    def verify(self, bundle: protocol.Bundle) -> Iterator[int]:
+        """Has added results verified now, instead of at their first use. Yields how many are."""
+        for first in range(0, len(bundle.results), _IMPORT_CHUNK):
+            results = bundle.results[first : first + _IMPORT_CHUNK]
+            misses = [
+                protocol.Miss(
+                    problem=r.problem, mode=r.mode or Mode(), bucket=r.bucket, calls=0, seconds=0
+                )
+                for r in results
+            ]
+            device = (results[0].device or "cpu").partition(":")[0]
+            request = protocol.Sync(
+                environment=bundle.environment,
+                device=device,
+                cursor=None,
+                misses=misses,
+                urgent=True,
+            )
+            while True:
+                fates = self._call("POST", "/v1/sync", protocol.Synced, request).misses
+                done = fates.count("settled") + fates.count("failed")
+                yield first + done
+                if done == len(misses):
+                    break
+                time.sleep(0.2)
+
+    def relay(self, news: protocol.Remote) -> None:
+        """Passes on faults and quarantines from other nodes."""
+        self._call("POST", "/v1/remote", dict, news)
+
+    def health(self) -> Health:
+        return self._transport.call("GET", "/v1/health", Health)
+
+    def watch(self) -> Iterator[Health]:
+        """Health now, then whenever a finding comes or goes, and at least once a second."""
+        yield from self._transport.stream("GET", "/v1/health/watch", Health)
+        raise DaemonUnavailable("the daemon has stopped: start it with `gemm-tuned serve`")
+
+    def history(self) -> protocol.History:
+        """Memory in use: each second for five minutes, and each minute for a day."""
+        return self._transport.call("GET", "/v1/history", protocol.History)
+
+    def faults(self) -> list[Fault]:
+        return self._call("GET", "/v1/faults", protocol.Faults).faults
+
+    def quarantine(self) -> list[Ban]:
+        return self._call("GET", "/v1/quarantine", protocol.Quarantine).quarantine
+
+    def clear_quarantine(self) -> int:
+        return self._call("DELETE", "/v1/quarantine", protocol.Removed).removed
+
+    def stop(self) -> None:
+        """Stops the daemon, and returns when it has ended."""
+        import psutil
+
+        pid = self._transport.call("POST", "/v1/stop", protocol.DaemonHealth).pid
+        deadline = time.monotonic() + _STOP_TIMEOUT_S
+        with contextlib.suppress(psutil.NoSuchProcess):
+            daemon = psutil.Process(pid)
+            while daemon.is_running() and daemon.status() != psutil.STATUS_ZOMBIE:
+                if time.monotonic() > deadline:
+                    raise Refused(f"the daemon has not stopped: end it with `kill -9 {pid}`")
+                time.sleep(0.02)
+
+
+def _job_route(job: Job | str) -> str:
+    return f"/v1/jobs/{quote(job.id if isinstance(job, Job) else job, safe='')}"
+
+
+def _finished(result: Result) -> Result:
+    if result.state != "done":
+        kind = Refused if result.state == "refused" else TuningFailed
+        raise kind(f"{result.problem}: {result.error}", result.error_code)
+    return result

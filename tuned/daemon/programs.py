@@ -1,0 +1,72 @@
+"""The daemon's side of a running program: its misses come in, and rules go out."""
+
+import contextlib
+import time
+from typing import Literal
+
+import msgspec
+
+from tuned.daemon import jobs
+from tuned.daemon.runner import Runner
+from tuned.daemon.scheduler import Task, Ticket
+from tuned.daemon.service import Service
+from tuned.errors import StoreError
+from tuned.protocol import Miss, Sync, Synced
+
+Fate = Literal["pending", "settled", "failed", "later"]
+
+
+async def sync(service: Service, request: Sync, caller: jobs.Caller) -> Synced:
+    runner = service.runner(request.device)
+    hardware, ours = runner.device.hardware, runner.device.environment
+    theirs = hardware.environment(request.environment, service.config)
+    mismatch = ours.differences(theirs) if ours else []
+    if request.uses:
+        with contextlib.suppress(StoreError):
+            await service.store.count_uses(request.uses)
+    fates: list[Fate] = ["failed"] * len(request.misses)
+    if not mismatch:
+        fates = await _queue(service, runner, request, caller)
+    if request.cursor is None:
+        return Synced("", False, [], False, {}, fates, mismatch)
+    # Rules are chosen by the program's own environment, so another's can never reach it.
+    rules, cursor, reset, more = service.store.rules(theirs, request.cursor)
+    libraries = hardware.libraries(service.config)
+    return Synced(cursor, reset, rules, more, libraries, fates, mismatch)
+
+
+async def _queue(
+    service: Service, runner: Runner, request: Sync, caller: jobs.Caller
+) -> list[Fate]:
+    device, scheduler = runner.device, service.scheduler
+    known = set(scheduler.tickets) if request.misses else set()
+    memory = device.hardware.memory() if request.misses else None
+    changed: list[Ticket] = []
+
+    def fate(miss: Miss) -> Fate:
+        task = Task(miss.problem, request.device, device.resolve(miss.mode), miss.bucket)
+        task.background, task.cost_s, task.owner = not request.urgent, miss.seconds, caller.uid
+        if (ticket := scheduler.sharing(task)) is None:
+            stored = device.stored(task)
+            task.force = bool(stored and stored.provisional and miss.refresh)
+            if stored and not stored.unverified and not task.force:
+                return "settled"
+            task.background &= stored is None  # verifying takes moments, and need not be in quiet
+            refusal = device.refusal(msgspec.structs.replace(task, background=True), memory)
+            if refusal or task.identity in runner.failures:
+                return "failed"
+            # Half of the queue is kept for those who ask and wait.
+            if jobs.room_for(service, caller) == 0 or (
+                task.background and 2 * len(scheduler.tickets) > service.config.daemon.max_queue
+            ):
+                return "later"
+        is_news = ticket is None or not ticket.detached or ticket.task.background > task.background
+        ticket = scheduler.add(task, time.monotonic())
+        ticket.detached = True
+        if is_news:
+            changed.append(ticket)
+        return "pending"
+
+    fates = [fate(miss) for miss in request.misses]
+    await jobs.save(service, changed, known)
+    return fates

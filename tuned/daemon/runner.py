@@ -1,0 +1,209 @@
+"""A device's loop: which job runs next, and when.
+
+Someone's request runs as soon as its memory is free. A running program's misses must not rob that
+program: they wait for an idle device, and on one that is never idle they get a small share of the
+time, for provisional results.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Collection
+
+import structlog
+
+from tuned.daemon.device import Device
+from tuned.daemon.journal import nap
+from tuned.daemon.scheduler import Scheduler, Task, Ticket
+from tuned.daemon.trial import Trial
+from tuned.errors import Refused, StoreError, TunedError
+from tuned.protocol import Job
+from tuned.results import Environment, Mode, Result
+from tuned.units import size
+
+log = structlog.get_logger()
+
+_SETTLE_AFTER_S = 10
+_LONGEST_REST_S = 120
+_KEPT_FAILURES = 4096
+
+
+class Runner:
+    def __init__(
+        self, device: Device, scheduler: Scheduler, answers_to: Callable[[], Collection[str]]
+    ) -> None:
+        self.device = device
+        self.ticket: Ticket | None = None
+        self.waiting_for: str | None = None
+        self.short_of_memory: str | None = None
+        self.failures: dict[str, None] = {}
+        """The identities of tasks that failed lately, so that programs do not report them again."""
+        self.wake = asyncio.Event()
+        self._scheduler = scheduler
+        self._answers_to = answers_to
+        self._asked: list[asyncio.Future[Environment]] = []
+        self._last_job = time.monotonic()
+        self._rest_until = 0.0
+        self._short_since: float | None = None
+
+    def environment(self) -> "asyncio.Future[Environment]":
+        """Starts a worker to ask, if none has ever run here."""
+        answer = asyncio.get_running_loop().create_future()
+        answer.add_done_callback(lambda done: done.cancelled() or done.exception())
+        if known := self.device.environment:
+            answer.set_result(known)
+        else:
+            self._asked.append(answer)
+            self.wake.set()
+        return answer
+
+    async def run(self) -> None:
+        while True:
+            try:
+                pause = await self._step()
+            except TunedError as error:
+                log.error("step failed", device=self.device.name, error=str(error))
+                pause = 5
+            if pause != 0:
+                await nap(self.wake, pause)
+
+    async def _step(self) -> float | None:
+        """Does what there is to do, and says how long to wait before looking again."""
+        self.wake.clear()
+        await self.device.supervisor.notice_idle_death()
+        if self._asked:
+            await self._answer()
+        queued = self._scheduler.waiting(self._answers_to())
+        if not queued:
+            self.waiting_for = self.short_of_memory = self._short_since = None
+            return await self._idle()
+        if (ticket := await self._first_that_fits(queued)) is None:
+            return 0.5
+        if ticket.task.background:
+            return await self._run_in_background(ticket, min(t.queued_at for t in queued))
+        await self._run(ticket, gentle=False)
+        return 0
+
+    async def _answer(self) -> None:
+        outcome: Environment | TunedError
+        try:
+            outcome = await self.device.learn_environment()
+        except TunedError as error:
+            outcome = error
+        self._last_job = time.monotonic()
+        asked, self._asked = self._asked, []
+        for answer in (answer for answer in asked if not answer.done()):
+            if isinstance(outcome, TunedError):
+                answer.set_exception(outcome)
+            else:
+                answer.set_result(outcome)
+
+    async def _first_that_fits(self, queued: list[Ticket]) -> Ticket | None:
+        spare, needs = self.device.spare_bytes(), self.device.hardware.task_bytes
+        for ticket in queued:
+            if spare is None or needs(ticket.task) <= spare:
+                self.short_of_memory = self._short_since = None
+                return ticket
+        self.waiting_for = "memory"
+        self.short_of_memory = (
+            f"the next job needs {size(needs(queued[0].task))}, and {self.device.name} has "
+            f"{size(max(spare or 0, 0))} free beyond the reserve"
+        )
+        self._short_since = self._short_since or time.monotonic()
+        await self.device.supervisor.retire("memory is short")
+        if time.monotonic() - self._short_since > self.device.config.memory.wait_s:
+            error = f"memory stayed short: {self.short_of_memory}. Free some, and try again"
+            await self._finish(queued[0], queued[0].task.unfinished("failed", error, "no_memory"))
+        return None
+
+    async def _run_in_background(self, ticket: Ticket, oldest: float) -> float:
+        settings = self.device.config.background
+        idle = await self.device.hardware.is_idle(ticket.task.mode)
+        started = time.monotonic()
+        if self._scheduler.waiting(self._answers_to())[:1] != [ticket]:
+            return 0
+        due = settings.busy_share > 0 and started - oldest >= settings.patience_s
+        if not idle and not (due and started >= self._rest_until):
+            self.waiting_for = "an idle device"
+            return 0.2
+        result = await self._run(ticket, gentle=not idle)
+        if not idle or result.provisional:
+            rest = (time.monotonic() - started) * (1 / max(settings.busy_share, 0.01) - 1)
+            self._rest_until = time.monotonic() + min(rest, _LONGEST_REST_S)
+        return 0
+
+    async def _idle(self) -> float | None:
+        """Settles provisional and imported results, and lets a worker with no work go."""
+        quiet_s = time.monotonic() - self._last_job
+        left_s = self.device.config.daemon.worker_idle_s - quiet_s
+        if left_s <= 0:
+            await self.device.supervisor.retire("it is idle")
+        environment = self.device.environment
+        stored = environment and self.device.store.unsettled(environment)
+        pauses = [left_s] if left_s > 0 else []
+        if not stored:
+            return min(pauses, default=None)
+        mode = stored.mode or Mode()
+        if (stored.unverified or quiet_s >= _SETTLE_AFTER_S or self._rest_until < 0) and (
+            await self.device.hardware.is_idle(mode)
+        ):
+            task = Task(stored.problem, self.device.name, mode, stored.bucket)
+            task.force = not stored.unverified
+            if self._scheduler.waiting(self._answers_to()) or self._scheduler.sharing(task):
+                return 0.2
+            ticket = self._scheduler.add(task, time.monotonic())
+            ticket.detached = True
+            result = await self._run(ticket, gentle=False)
+            if result.state != "done" or result.key != stored.key:
+                await self.device.store.leave_unsettled(stored.key)
+            if not result.provisional:  # it is still quiet, so the next need not wait
+                self._rest_until = -1
+            return 0
+        return min([*pauses, _SETTLE_AFTER_S / 2])
+
+    async def _run(self, ticket: Ticket, gentle: bool) -> Result:
+        self.ticket, self.waiting_for = ticket, None
+        self._rest_until = max(self._rest_until, 0)
+        self._scheduler.move(ticket, "running")
+        self.device.journal.note("job started", job=ticket.id, problem=str(ticket.task.problem))
+        environment = None
+        try:
+            result, environment = await Trial(self.device, ticket, gentle).run()
+        except TunedError as error:
+            refused = isinstance(error, Refused)
+            result = ticket.task.unfinished(
+                "refused" if refused else "failed", str(error), error.code
+            )
+        except Exception as error:
+            log.exception("job broke", job=ticket.id)
+            await self.device.supervisor.retire("its job broke")
+            message = f"a bug in gemm-tuned ({error!r}): please report it, with the daemon's log"
+            result = ticket.task.unfinished("failed", message, "internal")
+        await self._finish(ticket, result, environment)
+        self.ticket, self._last_job = None, time.monotonic()
+        return result
+
+    async def _finish(
+        self, ticket: Ticket, result: Result, environment: Environment | None = None
+    ) -> None:
+        if ticket.state == "cancelled":
+            return
+        store, problem = self.device.store, ticket.task.problem
+        try:
+            await store.finish_jobs([Job(ticket.id, result.state, problem, result)], environment)
+        except StoreError as error:  # a result that is not on disk is not acknowledged
+            result = ticket.task.unfinished("failed", str(error), error.code)
+            with contextlib.suppress(StoreError):
+                await store.finish_jobs([Job(ticket.id, "failed", problem, result)])
+        if result.state != "done":
+            self.failures[ticket.task.identity] = None
+            if len(self.failures) > _KEPT_FAILURES:
+                del self.failures[next(iter(self.failures))]
+        self._scheduler.move(ticket, result.state, result)
+        outcome = {"winner": result.winner, "speedup": result.speedup}
+        self.device.journal.note(
+            f"job {result.state}",
+            job=ticket.id,
+            **{"error": result.error} if result.error else outcome,
+        )
+        self.device.journal.changed()

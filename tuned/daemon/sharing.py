@@ -1,0 +1,53 @@
+"""What comes from other machines: their results, which stay unused until they are verified here,
+and their faults and quarantines."""
+
+import time
+
+import msgspec
+
+from tuned.daemon.service import Service
+from tuned.errors import BadInput, Refused
+from tuned.protocol import Added, Import, Remote
+from tuned.results import Environment, Result, fingerprint_of, key_of, subject_of
+
+
+async def add_results(service: Service, request: Import) -> Added:
+    results = [_unverified(result, request.environment) for result in request.results]
+    if not request.foreign:
+        for device in {result.device or "cpu" for result in results}:
+            ours = await service.runner(device.partition(":")[0]).environment()
+            if differences := request.environment.differences(ours):
+                raise Refused(
+                    "these results were measured in another environment, so tune here instead. "
+                    + "; ".join(differences),
+                    "other_environment",
+                )
+    added = await service.store.add_foreign(request.environment, results)
+    service.wake()
+    return Added(added)
+
+
+def _unverified(result: Result, environment: Environment) -> Result:
+    """Keys are worked out afresh, so a result can only ever speak for its own problem."""
+    if result.state != "done" or not (result.winner and result.mode and result.speedup):
+        raise BadInput(f"the result for {result.problem} is incomplete: export it again")
+    for span in (result.bucket, result.covers):
+        if span:
+            span.check(result.problem)
+    fingerprint = fingerprint_of(environment, result.mode)
+    key = key_of(fingerprint, subject_of(result.problem, result.bucket))
+    return msgspec.structs.replace(result, key=key, fingerprint=fingerprint, unverified=True)
+
+
+async def hear_from_peers(service: Service, news: Remote) -> None:
+    for fault in news.faults:
+        message = f"on {fault.origin}: {fault.message}"
+        await service.journal.record(
+            msgspec.structs.replace(
+                fault, id=0, kind="remote", message=message, time=time.time(), libraries={}
+            )
+        )
+    if news.quarantine:
+        await service.store.ban(news.quarantine)
+        for runner in service.runners.values():
+            runner.device.count_quarantined()

@@ -1,0 +1,225 @@
+"""Spreading a list over a Ray cluster's devices.
+
+Devices with the same fingerprint form a group, and every group tunes the whole list once, each
+device taking the next problem when it is free. Results go to the caller's store as they arrive.
+"""
+
+import contextlib
+import logging
+import os
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import ray
+from msgspec.json import decode, encode
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from tuned import config, protocol
+from tuned.client import Client, Notify
+from tuned.daemon.scheduler import Task
+from tuned.errors import BadInput, TunedError
+from tuned.fleet.node import Greeting, News, Node, Outcome
+from tuned.problem import Problem
+from tuned.protocol import Bundle, Fault, Remote
+from tuned.results import Result, fingerprint_of, key_of, subject_of
+
+_START_S = 300
+_NEWS_S = 2
+_MOST_LOSSES = 3
+"""A problem that has been on this many nodes when they were lost is not given to another."""
+
+
+@dataclass(eq=False)
+class _Group:
+    greeting: Greeting
+    waiting: deque[int] = field(default_factory=deque)
+    losses: dict[int, int] = field(default_factory=dict)
+    results: dict[int, Result] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class _Member:
+    name: str
+    actor: Any
+    group: _Group | None = None
+    index: int | None = None
+    """The problem that it is tuning."""
+    listening: bool = False
+
+
+def tune(
+    problems: list[Problem], device: str, address: str | None, client: Client, notify: Notify
+) -> Iterator[tuple[int, Result]]:
+    """Yields each problem's place in the list and its result, in order: one for each group."""
+    if device not in ("cpu", "cuda"):
+        raise BadInput(f"a fleet uses every device of a kind: use cpu or cuda, not {device!r}")
+    settings = encode(config.load())
+    with _connected(address):
+        fleet = Fleet(problems, client, notify)
+        try:
+            fleet.start(device, settings)
+            yield from fleet.run()
+        finally:
+            fleet.stop()
+
+
+@contextlib.contextmanager
+def _connected(address: str | None) -> Iterator[None]:
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    local: dict[str, Any] = (
+        {} if address else {"include_dashboard": False, "object_store_memory": 2**27}
+    )
+    try:
+        ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise TunedError(f"cannot join Ray: {error}. Check --address with `ray status`") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+class Fleet:
+    def __init__(self, problems: list[Problem], client: Client, notify: Notify) -> None:
+        self._problems, self._client, self._notify = problems, client, notify
+        self.members: list[_Member] = []
+        self._groups: dict[str, _Group] = {}
+        self._calls: dict[Any, tuple[_Member, str]] = {}
+
+    def start(self, device: str, settings: bytes) -> None:
+        actor_class: Any = ray.remote(Node)
+        for node in ray.nodes():  # type: ignore[no-untyped-call]
+            cores, gpus = (int(node["Resources"].get(kind, 0)) for kind in ("CPU", "GPU"))
+            # A CPU is reserved whole, since other work on it would spoil the timing.
+            wanted = {"num_cpus": cores} if device == "cpu" else {"num_cpus": 0, "num_gpus": 1}
+            count = (min(cores, 1) if device == "cpu" else gpus) if node["Alive"] else 0
+            for index in range(count):
+                here = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+                actor = actor_class.options(scheduling_strategy=here, **wanted).remote()
+                name = f"{node['NodeManagerHostname']} ({node['NodeID'][:8]}) {device}"
+                member = _Member(name if device == "cpu" else f"{name}:{index}", actor)
+                self.members.append(member)
+                self._calls[actor.start.remote(device, settings)] = member, "start"
+        deadline = time.monotonic() + _START_S
+        while self._calls and time.monotonic() < deadline:
+            self._collect()
+        for member in [member for member in self.members if member.group is None]:
+            self._lose(member, f"it was not free within {_START_S} s")
+        if not self.members:
+            raise TunedError(f"the cluster has no usable {device} device: see `ray status`")
+        self._tell(
+            self.members, Remote(quarantine=self._client.quarantine()[-protocol.MAX_PROBLEMS :])
+        )
+        self._queue_what_is_not_stored()
+
+    def _queue_what_is_not_stored(self) -> None:
+        stored = {result.key: result for result in self._client.results()}
+        for fingerprint, group in self._groups.items():
+            for index, problem in enumerate(self._problems):
+                if result := stored.get(key_of(fingerprint, subject_of(problem, None))):
+                    group.results[index] = msgspec.structs.replace(result, problem=problem)
+                else:
+                    group.waiting.append(index)
+
+    def run(self) -> Iterator[tuple[int, Result]]:
+        asked = time.monotonic()
+        for index in range(len(self._problems)):
+            for group in self._groups.values():
+                while index not in group.results:
+                    if time.monotonic() - asked > _NEWS_S:
+                        asked = time.monotonic()
+                        self._ask_for_news()
+                    self._hand_out()
+                    self._collect()
+                yield index, group.results.pop(index)
+
+    def _hand_out(self) -> None:
+        for member in self.members:
+            if member.group and member.group.waiting and member.index is None:
+                member.index = member.group.waiting.popleft()
+                call = member.actor.tune.remote(encode(self._problems[member.index]))
+                self._calls[call] = member, "tune"
+        for group in self._groups.values():
+            while group.waiting and not any(member.group is group for member in self.members):
+                self._fail(group, group.waiting.popleft(), "every device of its kind was lost")
+
+    def _ask_for_news(self) -> None:
+        for member in self.members:
+            if not member.listening:
+                member.listening = True
+                self._calls[member.actor.news.remote()] = member, "news"
+
+    def _collect(self) -> None:
+        for call in ray.wait(list(self._calls), timeout=_NEWS_S)[0]:
+            member, kind = self._calls.pop(call)
+            try:
+                reply = ray.get(call)
+                if kind == "start":
+                    self._greet(member, decode(reply, type=Greeting))
+                elif kind == "news":
+                    member.listening = False
+                    self._spread(member, decode(reply, type=News))
+                else:
+                    self._finish(member, decode(reply, type=Outcome))
+            except RayError as error:
+                self._lose(member, str(getattr(error, "cause", error)).strip().splitlines()[0])
+
+    def _greet(self, member: _Member, greeting: Greeting) -> None:
+        fingerprint = fingerprint_of(greeting.environment, greeting.mode)
+        member.group = self._groups.setdefault(fingerprint, _Group(greeting))
+
+    def _finish(self, member: _Member, outcome: Outcome) -> None:
+        assert member.group is not None and member.index is not None
+        self._spread(member, outcome.news)  # before its peers are given anything more
+        if outcome.device_failed:
+            return self._lose(member, outcome.result.error or "")
+        if outcome.result.state == "done":
+            bundle = Bundle(environment=member.group.greeting.environment, results=[outcome.result])
+            self._client.add_results(bundle, foreign=True)
+        member.group.results[member.index], member.index = outcome.result, None
+
+    def _spread(self, origin: _Member, news: News) -> None:
+        if news.faults or news.quarantine:
+            faults = [msgspec.structs.replace(fault, origin=origin.name) for fault in news.faults]
+            remote = Remote(faults=faults, quarantine=news.quarantine)
+            for fault in faults:
+                self._notify(f"on {origin.name}: {fault.message}")
+            self._client.relay(remote)
+            self._tell([member for member in self.members if member is not origin], remote)
+
+    @staticmethod
+    def _tell(members: list[_Member], news: Remote) -> None:
+        calls = [member.actor.hear.remote(encode(news)) for member in members if member.group]
+        _wait_briefly(calls)
+
+    def _lose(self, member: _Member, why: str) -> None:
+        self.members.remove(member)
+        self._calls = {call: on for call, on in self._calls.items() if on[0] is not member}
+        ray.kill(member.actor)
+        fault = Fault(
+            time=time.time(), kind="lost", message=f"the device was lost: {why}", device=""
+        )
+        self._spread(member, News([fault], []))
+        if (group := member.group) and (index := member.index) is not None:
+            group.losses[index] = group.losses.get(index, 0) + 1
+            if group.losses[index] < _MOST_LOSSES:
+                group.waiting.appendleft(index)
+            else:
+                self._fail(group, index, f"{_MOST_LOSSES} nodes were lost while tuning it")
+
+    def _fail(self, group: _Group, index: int, why: str) -> None:
+        error = f"{why}. Run the command again to resume"
+        group.results[index] = Task(self._problems[index]).unfinished("failed", error, "node_lost")
+
+    def stop(self) -> None:
+        _wait_briefly([member.actor.stop.remote() for member in self.members if member.group])
+
+
+def _wait_briefly(calls: list[Any]) -> None:
+    if calls:
+        ray.wait(calls, num_returns=len(calls), timeout=5)

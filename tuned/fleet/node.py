@@ -1,0 +1,85 @@
+"""The actor for one device: the daemon's service, without a socket, on a scratch store."""
+
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+
+import msgspec
+
+from tuned.config import Config
+from tuned.daemon import jobs, logs, sharing
+from tuned.daemon.scheduler import Task
+from tuned.daemon.service import Service
+from tuned.problem import Problem
+from tuned.protocol import Ban, Fault, Remote
+from tuned.results import Environment, Mode, Result
+
+
+class Greeting(msgspec.Struct):
+    environment: Environment
+    mode: Mode
+
+
+class News(msgspec.Struct):
+    faults: list[Fault]
+    quarantine: list[Ban]
+
+
+class Outcome(msgspec.Struct):
+    result: Result
+    news: News
+    device_failed: bool
+    """The trouble is the device's, so the problem should go elsewhere."""
+
+
+class Node:
+    """Ray runs its methods on one event loop. They take and return JSON, so that nothing depends
+    on pickling our classes."""
+
+    async def start(self, device: str, config: bytes) -> bytes:
+        logs.configure("error")
+        # Ray sets this for its own tasks. Results must be for the threads that programs will use.
+        os.environ.pop("OMP_NUM_THREADS", None)
+        self._stack = contextlib.AsyncExitStack()
+        state = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="gemm-tuned-"))
+        self._service = Service(msgspec.json.decode(config, type=Config), Path(state))
+        await self._stack.enter_async_context(self._service.running())
+        self._runner = self._service.runner(device)
+        self._told: set[object] = set()
+        environment = await self._runner.environment()
+        return msgspec.json.encode(Greeting(environment, self._runner.device.resolve(Mode())))
+
+    async def tune(self, problem: bytes) -> bytes:
+        device = self._runner.device
+        task = Task(msgspec.json.decode(problem, type=Problem), device.name, device.resolve(Mode()))
+        (result,) = [
+            event.result
+            async for events in jobs.follow(self._service, [task], jobs.Caller(0, admin=True))
+            for event in events
+            if event.result
+        ]
+        failed = result.error_code in ("wedged", "no_worker", "store")
+        return msgspec.json.encode(Outcome(result, self._news(), failed))
+
+    async def news(self) -> bytes:
+        return msgspec.json.encode(self._news())
+
+    def _news(self) -> News:
+        """The faults and quarantines that arose here since the last call."""
+        store = self._service.store
+        faults = [f for f in store.faults() if f.id not in self._told and f.kind != "remote"]
+        bans = [ban for ban in store.quarantine() if ban not in self._told]
+        self._told.update([fault.id for fault in faults], bans)
+        return News(faults, bans)
+
+    async def hear(self, news: bytes) -> None:
+        remote = msgspec.json.decode(news, type=Remote)
+        self._told.update(remote.quarantine)
+        await sharing.hear_from_peers(self._service, remote)
+
+    async def findings(self) -> bytes:
+        return msgspec.json.encode(self._service.watchdog.findings)
+
+    async def stop(self) -> None:
+        await self._stack.aclose()

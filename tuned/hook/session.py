@@ -1,0 +1,179 @@
+"""The hook's life in one process: loading, the background thread, forks and the exit."""
+
+import atexit
+import contextlib
+import ctypes
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from tuned import paths
+from tuned.errors import TunedError
+from tuned.hook import build, pinned
+from tuned.hook.exchange import Exchange
+from tuned.hook.statistics import REASONS, Stats, Untuned
+from tuned.hook.table import table
+from tuned.hook.warn import warn_once
+from tuned.native import _native, problem_of
+from tuned.protocol import Miss
+
+_PERIOD_S = 1
+_URGENT_PERIOD_S = 0.25
+_ANSWER_S = 1.5
+"""How long `enable` waits for stored winners, and the exit for the last report."""
+_START_S = 4
+"""The same, while a daemon is being started."""
+_OMP_PAUSE_SOFT = 1
+
+
+def _within(seconds: float | None, work: Callable[[], object]) -> None:
+    """Runs `work` on a thread, and waits for it no longer than this."""
+    thread = threading.Thread(target=work, name="gemm-tuned", daemon=True)
+    thread.start()
+    thread.join(seconds)
+
+
+class Session:
+    def __init__(self) -> None:
+        self._activate = build.load().gemm_tuned_activate
+        self._activate.argtypes, self._activate.restype = [ctypes.c_void_p], ctypes.c_char_p
+        self._exchange: Exchange | None = None
+        self._pinned: Path | None = None
+        self._may_start = True
+        self._synced = threading.Event()
+        self._leaving = threading.Event()
+        self._left = threading.Event()
+        self._daemon_up = False
+        # GNU OpenMP's threads do not survive a fork, and a child that uses them hangs. Ending them
+        # first lets both sides start new ones.
+        if pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
+            os.register_at_fork(before=lambda: pause(_OMP_PAUSE_SOFT))
+        os.register_at_fork(after_in_child=self._after_fork)
+        atexit.register(self._leave)
+
+    def enable(self, results: str | os.PathLike[str] | None, start_daemon: bool) -> None:
+        if results is not None and Path(results) != self._pinned:
+            rules, libraries = pinned.verified_rules(Path(results))
+            with self._exchange.turn if self._exchange else contextlib.nullcontext():
+                self._pinned, self._exchange = Path(results), None
+                table.update(rules, libraries, reset=True)
+                table.apply()
+        elif self._exchange is None and self._pinned is None:
+            self._may_start = start_daemon
+            self._connect()
+        if error := self._activate(_native.router_api()):
+            raise TunedError(f"cannot install the hook: {error.decode(errors='replace')}")
+
+    def disable(self) -> None:
+        self._activate(None)
+
+    def _connect(self) -> None:
+        exchange = self._exchange = Exchange()
+        self._daemon_up = exchange.has_daemon()
+        _within(0, lambda: self._keep_exchanging(exchange, self._may_start))
+        if self._daemon_up:
+            self._synced.wait(_ANSWER_S)
+        elif self._may_start and os.access(paths.state_dir() / "store.sqlite", os.F_OK):
+            self._synced.wait(_START_S)
+
+    def _keep_exchanging(self, exchange: Exchange, start: bool) -> None:
+        try:
+            if start and not self._daemon_up:
+                exchange.start_daemon()
+            self._daemon_up = True
+            while True:
+                last = self._leaving.is_set()
+                with exchange.turn:
+                    if exchange is not self._exchange:
+                        return
+                    exchange.run(last=last)
+                self._synced.set()
+                if last:
+                    return
+                self._leave_stats()
+                self._leaving.wait(_PERIOD_S)
+        except Exception as error:
+            warn_once(f"reporting stopped ({error!r}). The program keeps its winners.")
+        finally:
+            self._synced.set()
+            self._left.set()
+
+    def _after_fork(self) -> None:
+        _native.reset_counts()
+        self._synced, self._leaving, self._left = (threading.Event() for _ in range(3))
+        if self._exchange:
+            exchange = self._exchange = self._exchange.for_child()
+
+            def later() -> None:  # most children exec or exit long before
+                self._leaving.wait(_PERIOD_S)
+                self._keep_exchanging(exchange, start=False)
+
+            _within(0, later)
+
+    def _leave(self) -> None:
+        """Misses outlive the program, so that its next run is fast."""
+        self._leave_stats()
+        self._leaving.set()
+        if self._exchange and _native.tallies():
+            self._left.wait(_ANSWER_S if self._daemon_up else _START_S)
+
+    def _leave_stats(self) -> None:
+        """For the summary of `gemm-tuned run`."""
+        if folder := os.environ.get("GEMM_TUNED_RUN"):
+            with contextlib.suppress(OSError):
+                part = Path(folder, f"{os.getpid()}.{threading.get_ident()}.part")
+                part.write_bytes(msgspec.json.encode(self.stats()))
+                part.replace(Path(folder, f"{os.getpid()}.json"))
+
+    def wait(self, timeout: float | None) -> bool:
+        if (exchange := self._exchange) is None:
+            return not any(tally.untuned for tally in _native.tallies())
+        finished, abandoned = threading.Event(), threading.Event()
+
+        def hurry() -> None:
+            if self._may_start and not exchange.has_daemon():
+                exchange.start_daemon()
+            again = self._provisional_in_use()
+            while not abandoned.is_set() and not exchange.mismatch:
+                with exchange.turn:
+                    if exchange.run(urgent=True, extra=again):
+                        return finished.set()
+                if exchange.answered:
+                    again = [msgspec.structs.replace(miss, refresh=False) for miss in again]
+                time.sleep(_URGENT_PERIOD_S)
+
+        try:
+            _within(timeout, hurry)
+        finally:
+            abandoned.set()
+        return finished.is_set() and not exchange.mismatch
+
+    @staticmethod
+    def _provisional_in_use() -> list[Miss]:
+        """The program is quiet while it waits, which is the time to measure these again."""
+        seen = {(tuple(t.low), tuple(t.high), t.mode.threads) for t in _native.tallies()}
+        return [
+            Miss(problem=r.problem, mode=r.mode, bucket=r.bucket, calls=0, seconds=0, refresh=True)
+            for r in list(table.rules.values())
+            if r.provisional and r.bucket and (r.bucket.low, r.bucket.high, r.mode.threads) in seen
+        ]
+
+    def stats(self) -> Stats:
+        tallies, bypassed = _native.tallies(), _native.bypass_counts()
+        untuned = sorted((t for t in tallies if t.untuned), key=lambda t: -t.missed_seconds)
+        return Stats(
+            tuned_calls=sum(t.tuned_calls for t in tallies),
+            default_calls=sum(bypassed),
+            bypassed=dict(zip(REASONS, bypassed, strict=True)),
+            tuned_s=sum(t.tuned_seconds for t in tallies),
+            default_s=sum(t.missed_seconds + t.default_seconds for t in tallies),
+            saved_s=sum(t.saved_seconds for t in tallies),
+            untuned=[
+                Untuned(problem_of(t.problem), t.missed_calls, t.missed_seconds) for t in untuned
+            ],
+            mismatch=self._exchange.mismatch if self._exchange else [],
+        )

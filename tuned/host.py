@@ -1,0 +1,64 @@
+"""Facts about this machine's processor and memory, read without torch."""
+
+import functools
+import platform
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+_MODEL_FIELDS = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
+# A cgroup's limit, its use, and the part of that use which is cache and can be reclaimed.
+_V2 = ("memory.max", "memory.current", "inactive_file")
+_V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
+
+
+@functools.cache
+def processor() -> str:
+    first = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
+    pairs = (line.partition(":") for line in first.splitlines())
+    fields = {name.strip(): value.strip() for name, _, value in pairs}
+    name, *numbers = [fields[key] for key in _MODEL_FIELDS if key in fields] or [platform.machine()]
+    return f"{name} ({'.'.join(numbers)})" if numbers else name
+
+
+@functools.cache
+def cache_bytes() -> int:
+    """The last-level caches together."""
+    caches: dict[tuple[int, str], int] = {}
+    for index in Path("/sys/devices/system/cpu").glob("cpu*/cache/index*/size"):
+        level, shared = ((index.parent / f).read_text() for f in ("level", "shared_cpu_list"))
+        caches[int(level), shared] = int(index.read_text().strip().removesuffix("K")) * 1024
+    last = max((level for level, _ in caches), default=0)
+    return sum(size for (level, _), size in caches.items() if level == last) or 32 * 2**20
+
+
+def memory(
+    membership: Path = Path("/proc/self/cgroup"), mount: Path = Path("/sys/fs/cgroup")
+) -> tuple[int, int]:
+    """The total and the free bytes, under the tightest of the host's and the cgroups' limits."""
+    host = psutil.virtual_memory()
+    total, free = host.total, host.available
+    for folder, (limit_file, used_file, cache_field) in _cgroups(membership, mount):
+        try:
+            limit = int((folder / limit_file).read_text())
+            if limit >= host.total:
+                continue
+            used = int((folder / used_file).read_text())
+            stat = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+        except (OSError, ValueError):  # no such controller here, or the limit is "max"
+            continue
+        total = min(total, limit)
+        free = min(free, max(limit - used + int(stat.get(cache_field, 0)), 0))
+    return total, free
+
+
+def _cgroups(membership: Path, mount: Path) -> Iterator[tuple[Path, tuple[str, str, str]]]:
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        root, files = (mount / "memory", _V1) if controllers else (mount, _V2)
+        group = Path(name.lstrip("/"))
+        for level in (group, *group.parents):
+            yield root / level, files

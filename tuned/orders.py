@@ -1,0 +1,69 @@
+"""What the daemon and a worker say to each other: one JSON object a line, over a socketpair."""
+
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+
+from tuned.problem import Problem
+from tuned.results import Candidate, Environment, Mode, Result, Span
+
+
+def library_names(paths: tuple[str, ...]) -> dict[str, str]:
+    """Each library's path by its candidate's name, which carries the file's name."""
+    seen: Counter[str] = Counter()
+    names = {}
+    for path in paths:
+        file = Path(path).name
+        seen[file] += 1
+        names[f"cblas:{file}" + (f"#{seen[file]}" if seen[file] > 1 else "")] = path
+    return names
+
+
+class _Order(msgspec.Struct, kw_only=True, tag=True):
+    problem: Problem
+    mode: Mode
+    libraries: dict[str, str]
+
+
+class Tune(_Order):
+    budget_s: float
+    margin: float
+    rotation_bytes: int
+    contended: bool = False
+    bucket: Span | None = None
+    hints: list[str] = []
+    excluded: list[Candidate] = []
+    """Candidates that must not run, with the verdict to report for each."""
+
+
+class Check(_Order):
+    """Run one candidate alone: to repeat a fault, or to verify another machine's winner."""
+
+    candidate: str
+    calls: int = 0
+    covers: Span | None = None
+
+
+class Usage(msgspec.Struct):
+    """What a worker holds between jobs."""
+
+    native_bytes: int
+    memory_bytes: int
+    device_bytes: int | None
+    descriptors: int
+    threads: int
+
+
+class Ready(msgspec.Struct, tag=True):
+    environment: Environment
+    threads: int
+    """torch's default."""
+
+
+class Reply(msgspec.Struct, tag=True):
+    usage: Usage | None = None
+    result: Result | None = None
+    verdict: Candidate | None = None
+    error: str | None = None
+    error_code: str | None = None

@@ -1,0 +1,278 @@
+"""Every message on the daemon's socket. docs/protocol.md says which route takes which."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from tuned.problem import Problem
+from tuned.results import Environment, Mode, Result, Span
+
+MAX_BODY_BYTES = 4 * 2**20
+MAX_PROBLEMS = 1000
+
+_Batch = msgspec.Meta(max_length=MAX_PROBLEMS)
+_Text = Annotated[str, msgspec.Meta(max_length=2000)]
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
+
+
+class _Request(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Submission(_Request):
+    problems: Annotated[list[Problem], _Batch]
+    device: _Text = "cpu"
+    mode: Mode = Mode()
+    priority: Annotated[int, msgspec.Meta(ge=-1000, le=1000)] = 0
+    force: bool = False
+
+
+class Job(msgspec.Struct, omit_defaults=True):
+    id: str
+    state: Literal["queued", "running", "done", "failed", "refused", "cancelled"]
+    problem: Problem
+    result: Result | None = None
+
+
+class Jobs(msgspec.Struct):
+    jobs: list[Job]
+
+
+class Event(msgspec.Struct, omit_defaults=True):
+    """One line of a stream. An empty one only shows that the daemon is alive."""
+
+    index: int | None = None
+    result: Result | None = None
+    notice: str | None = None
+    stopping: bool = False
+
+
+class Results(msgspec.Struct):
+    results: list[Result]
+    next: int | None = None
+
+
+class Lookups(msgspec.Struct):
+    results: list[Result | None]
+
+
+class Removed(msgspec.Struct):
+    removed: int
+
+
+class Added(msgspec.Struct):
+    added: int
+
+
+class Error(msgspec.Struct):
+    code: str
+    message: str
+
+
+class Failure(msgspec.Struct, omit_defaults=True):
+    error: Error
+    jobs: list[Job] = []
+
+
+# Health
+
+
+class Finding(msgspec.Struct, frozen=True):
+    kind: str
+    message: str
+    severity: Literal["info", "degraded", "failing"]
+    action: str
+    device: str | None = None
+    evidence: str = ""
+    since: float = 0.0
+
+
+Status = Literal["ok", "degraded", "failing"]
+
+
+class DaemonHealth(msgspec.Struct):
+    pid: int
+    version: str
+    uptime_s: float
+    memory_bytes: int | None
+    store: str
+
+
+class WorkerHealth(msgspec.Struct):
+    pid: int
+    device: str
+    state: str
+    problem: str | None
+    phase: str | None
+    candidate: str | None
+    memory_bytes: int | None
+
+
+class Reading(msgspec.Struct, kw_only=True):
+    """One device at one moment. What could not be read is null, never zero."""
+
+    name: str
+    model: str | None = None
+    uuid: str | None = None
+    memory_total: int | None = None
+    memory_free: int | None = None
+    utilisation: float | None = None
+    temperature: float | None = None
+    throttled: list[str] | None = None
+    ecc_errors: int | None = None
+    sampled: float = 0.0
+
+
+class DeviceHealth(Reading):
+    status: Status = "ok"
+    findings: list[Finding] = []
+
+
+class QueueHealth(msgspec.Struct):
+    queued: int
+    running: int
+    background: int
+    limit: int
+    done: int
+    failed: int
+    waiting_for: str | None
+
+
+class Health(msgspec.Struct):
+    status: Status
+    findings: list[Finding]
+    daemon: DaemonHealth
+    workers: list[WorkerHealth]
+    devices: list[DeviceHealth]
+    queue: QueueHealth
+    notes: list[str]
+
+
+class MemorySample(msgspec.Struct, array_like=True):
+    time: float
+    used: dict[str, int]
+    """Bytes, by device, and for `daemon` and `workers`."""
+
+
+class History(msgspec.Struct):
+    seconds: list[MemorySample]
+    minutes: list[MemorySample]
+
+
+class Fault(msgspec.Struct, kw_only=True):
+    id: int = 0
+    time: float
+    kind: str
+    message: str
+    device: str
+    problem: Problem | None = None
+    mode: Mode = Mode()
+    candidate: str | None = None
+    phase: str | None = None
+    libraries: dict[str, str] = {}
+    calls: int = 0
+    signal: str | None = None
+    blamed: bool = False
+    stack: str = ""
+    events: list[str] = []
+    origin: str | None = None
+    """The node that it happened on, if not this one."""
+
+
+class Faults(msgspec.Struct):
+    faults: list[Fault]
+
+
+class Ban(msgspec.Struct, frozen=True):
+    """A quarantined candidate: for one problem or, without one, for all."""
+
+    environment: str
+    candidate: str
+    problem: Problem | None
+    reason: str
+    time: float
+
+
+class Quarantine(msgspec.Struct):
+    quarantine: list[Ban]
+
+
+# Running programs
+
+
+class Miss(_Request):
+    problem: Problem
+    mode: Mode
+    bucket: Span | None
+    calls: _Amount
+    seconds: _Amount
+    refresh: bool = False
+    """Measure it again if its result is provisional."""
+
+    def __post_init__(self) -> None:
+        if self.bucket:
+            self.bucket.check(self.problem)
+
+
+class Use(_Request):
+    key: _Text
+    calls: Annotated[int, msgspec.Meta(ge=0, le=10**12)]
+    saved_s: _Amount
+
+
+class Sync(_Request):
+    environment: Environment
+    device: _Text = "cpu"
+    cursor: _Text | None = ""
+    """From the last reply. Null asks for no rules."""
+    misses: Annotated[list[Miss], _Batch] = []
+    uses: Annotated[list[Use], _Batch] = []
+    urgent: bool = False
+
+
+class Rule(msgspec.Struct, omit_defaults=True):
+    """What a program needs of a result."""
+
+    key: str
+    problem: Problem
+    mode: Mode
+    winner: str
+    speedup: float
+    bucket: Span | None = None
+    covers: Span | None = None
+    provisional: bool = False
+
+    @classmethod
+    def of(cls, result: Result) -> "Rule":
+        return msgspec.convert(result, cls, from_attributes=True)
+
+
+class Synced(msgspec.Struct):
+    cursor: str
+    reset: bool
+    """Whether `rules` replace all earlier ones, instead of adding to them."""
+    rules: list[Rule]
+    more: bool
+    libraries: dict[str, str]
+    misses: list[Literal["pending", "settled", "failed", "later"]]
+    mismatch: list[str]
+
+
+# Other machines
+
+
+class Bundle(_Request):
+    """Results that were measured in one environment."""
+
+    environment: Environment
+    results: list[Result]
+
+
+class Import(Bundle):
+    foreign: bool = False
+    """Keep them even if no device here has that environment."""
+
+
+class Remote(_Request):
+    faults: Annotated[list[Fault], _Batch] = []
+    quarantine: Annotated[list[Ban], _Batch] = []

@@ -1,0 +1,126 @@
+"""What tuning finds, and the environment that it holds for."""
+
+import hashlib
+from typing import Annotated, Literal
+
+import msgspec
+
+from tuned.errors import BadInput
+from tuned.problem import MAX_SIZE, Problem, Sizes
+
+DEFAULT = "default"
+
+Verdict = Literal[
+    "ok",
+    "unsupported",
+    "skipped",
+    "wrong",
+    "out_of_bounds",
+    "crashed",
+    "timeout",
+    "leaked",
+    "quarantined",
+]
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:16]
+
+
+class Environment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The device and the builds that a result was measured with."""
+
+    device: str
+    """The model's name."""
+    architecture: str
+    torch: str
+    kernels: str
+    libraries: str = ""
+    """Digests of `cpu.blas_libraries`, which only the daemon knows; on a GPU, library versions."""
+
+    def differences(self, other: "Environment") -> list[str]:
+        return [
+            f"{name}: expected {getattr(self, name)!r}, found {getattr(other, name)!r}"
+            for name in self.__struct_fields__
+            if getattr(self, name) != getattr(other, name)
+        ]
+
+
+class Mode(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The settings of a program that change what stock PyTorch runs. Each is tuned for apart."""
+
+    threads: Annotated[int, msgspec.Meta(ge=0, le=1024)] = 0
+    """0 is torch's default, and a GPU has none."""
+    precision: Literal["ieee", "tf32", "bf16"] = "ieee"
+    onednn: bool = True
+    reduced_precision: bool = True
+    """Whether a GPU may add up split sums in the output's 16-bit type."""
+    workspace: Annotated[int, msgspec.Meta(ge=0, le=2**30)] = 0
+    """Bytes that a GPU kernel may use. 0 is the daemon's setting."""
+
+
+class Span(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Every shape from `low` to `high`."""
+
+    low: Sizes
+    high: Sizes
+
+    def check(self, problem: Problem) -> None:
+        """Raises unless this could be a bucket that holds `problem`."""
+        for low, size, high in zip(self.low, problem.sizes, self.high, strict=True):
+            if not 1 <= low <= size <= high <= min(2 * low, MAX_SIZE):
+                raise BadInput(f"{self} is no bucket for {problem}")
+
+
+class Candidate(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    verdict: Verdict
+    us: float | None = None
+    detail: str = ""
+
+
+class Result(msgspec.Struct, kw_only=True, omit_defaults=True):
+    problem: Problem
+    state: Literal["done", "failed", "refused"]
+    cached: bool
+    winner: str | None = None
+    default_us: float | None = None
+    best_us: float | None = None
+    speedup: float | None = None
+    candidates: list[Candidate] = []
+    error: str | None = None
+    error_code: str | None = None
+
+    key: str | None = None
+    fingerprint: str | None = None
+    device: str | None = None
+    mode: Mode | None = None
+    bucket: Span | None = None
+    """The bucket of a running program's shapes that this problem stood for."""
+    covers: Span | None = None
+    """The part of that bucket at whose edges the winner was confirmed too."""
+    provisional: bool = False
+    """Measured on a busy machine, on one thread. It is measured again in quiet."""
+    default_estimated: bool = False
+    """The default was too slow to run whole, and `default_us` is scaled up from a part."""
+    unverified: bool = False
+    """From another machine, and not used until it has been verified on this one."""
+    tuning_s: float | None = None
+    created: float | None = None
+    calls: int = 0
+    saved_s: float = 0.0
+
+
+def subject_of(problem: Problem, bucket: Span | None) -> str:
+    """What a result is about: one problem, or a bucket, whichever problem stands for it."""
+    if bucket is None:
+        return digest(problem.identity)
+    return digest(problem.resized(bucket.high).identity, bucket.low)
+
+
+def fingerprint_of(environment: Environment, mode: Mode) -> str:
+    return digest(environment, mode)
+
+
+def key_of(fingerprint: str, subject: str) -> str:
+    return digest(fingerprint, subject)

@@ -1,0 +1,114 @@
+"""HTTP to the daemon's socket, with its errors turned into ours."""
+
+import contextlib
+import http.client
+import os
+import socket
+import threading
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from tuned.errors import BadInput, DaemonUnavailable, Refused, StoreError, TunedError
+from tuned.protocol import Failure
+
+T = TypeVar("T")
+
+_ERRORS: dict[int, type[TunedError]] = {400: BadInput, 500: TunedError, 507: StoreError}
+
+
+class _Connection(http.client.HTTPConnection):
+    def __init__(self, path: Path, timeout: float) -> None:
+        super().__init__("localhost", timeout=timeout)
+        self._path = path
+        self.pid = os.getpid()
+
+    def connect(self) -> None:
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(self.timeout)
+        self.sock.connect(str(self._path))
+
+
+class Transport:
+    """Safe to share among threads, and to use after a fork."""
+
+    def __init__(self, path: Path, timeout: float) -> None:
+        self.path = path
+        self._timeout = timeout
+        self._local = threading.local()
+
+    def close(self) -> None:
+        if connection := vars(self._local).pop("connection", None):
+            connection.close()
+
+    def call(self, method: str, route: str, reply: type[T], body: object = None) -> T:
+        with self._exchange(method, route, body) as response:
+            return msgspec.json.decode(response.read(), type=reply)
+
+    def stream(
+        self, method: str, route: str, line: type[T], body: object = None
+    ) -> Generator[T, None, None]:
+        with self._exchange(method, route, body) as response:
+            for text in response:
+                yield msgspec.json.decode(text, type=line)
+
+    @contextlib.contextmanager
+    def _exchange(
+        self, method: str, route: str, body: object
+    ) -> Iterator[http.client.HTTPResponse]:
+        # Taken out while in use, so that a call made in the middle of a stream gets its own.
+        connection = vars(self._local).pop("connection", None)
+        if connection is None or connection.pid != os.getpid():
+            connection = _Connection(self.path, self._timeout)
+        try:
+            response = self._send(connection, method, route, body)
+            # 422 carries jobs, each with its own reason.
+            if response.status >= 400 and response.status != 422:
+                error = msgspec.json.decode(response.read(), type=Failure).error
+                raise _ERRORS.get(response.status, Refused)(error.message, error.code)
+            yield response
+        except BaseException as error:
+            connection.close()
+            if isinstance(error, OSError | http.client.HTTPException | msgspec.DecodeError):
+                raise self._unavailable(error) from None
+            raise
+        self.close()
+        self._local.connection = connection
+
+    @staticmethod
+    def _send(
+        connection: _Connection, method: str, route: str, body: object
+    ) -> http.client.HTTPResponse:
+        data = None if body is None else msgspec.json.encode(body)
+        while True:
+            reused = connection.sock is not None
+            try:
+                connection.request(method, route, data)
+                return connection.getresponse()
+            except ConnectionError:  # the daemon closes connections that lie idle
+                connection.close()
+                if not reused:
+                    raise
+
+    def _unavailable(self, error: Exception) -> DaemonUnavailable:
+        if isinstance(error, FileNotFoundError | ConnectionRefusedError):
+            return DaemonUnavailable(
+                f"no daemon answers at {self.path}: start one with `gemm-tuned serve`"
+            )
+        if isinstance(error, TimeoutError | BlockingIOError):
+            return DaemonUnavailable(
+                f"the daemon at {self.path} did not answer within {self._timeout:g} s: "
+                "see whether it is stopped, and restart it",
+                "daemon_hung",
+            )
+        if isinstance(error, PermissionError):
+            return DaemonUnavailable(
+                f"you may not use the daemon at {self.path}: join its group, or set "
+                "GEMM_TUNED_SOCKET to start your own",
+                "forbidden",
+            )
+        return DaemonUnavailable(
+            f"lost the daemon at {self.path} ({error}): see `gemm-tuned health`", "daemon_lost"
+        )

@@ -1,0 +1,74 @@
+"""The CPU's tuner, and stock PyTorch as its baseline."""
+
+import ctypes
+from collections.abc import Callable
+
+import torch
+
+from tuned.native import _native, cpu_environment, gemm_of, libraries_of
+from tuned.orders import Check, Ready, Tune
+from tuned.problem import Problem
+from tuned.worker.tuner import Tuner
+
+Call = Callable[[int], object]
+
+
+class CpuTuner(Tuner):
+    def __init__(self, marker: _native.Marker) -> None:
+        super().__init__(marker)
+        self._threads = torch.get_num_threads()
+
+    def ready(self) -> Ready:
+        return Ready(cpu_environment(), self._threads)
+
+    def bench(self, order: Tune | Check, problem: Problem, rotation_bytes: int) -> _native.Bench:
+        torch._C._set_mkldnn_enabled(order.mode.onednn)
+        torch.backends.mkldnn.matmul.fp32_precision = order.mode.precision  # type: ignore[attr-defined]
+        return _native.cpu_bench(
+            gemm_of(problem),
+            order.mode.threads or self._threads,
+            rotation_bytes,
+            libraries_of(order.libraries),
+            _native.Baseline(Stock()),
+            self.marker,
+        )
+
+    def candidates(self, order: Tune, bench: _native.Bench) -> list[str]:
+        threads = order.mode.threads or self._threads
+        libraries = libraries_of(order.libraries)
+        return _native.candidate_names(gemm_of(order.problem), threads, libraries, order.hints)
+
+
+class Stock:
+    """Runs the operator that a program's call would reach, on the native tuner's own operands."""
+
+    set_threads = staticmethod(torch.set_num_threads)
+
+    @staticmethod
+    def bind(gemm: _native.Gemm, copies: int, stride: int) -> tuple[Call, Call]:
+        """The call on one copy of the operands, and the same call with no rows."""
+        batch, m, n, k = gemm.sizes
+        dtype = getattr(torch, gemm.dtype.name)
+
+        def wrap(operand: int, *shape: int) -> tuple[torch.Tensor, ...]:
+            extent = gemm.extents[operand]
+            if extent == 0:
+                return (torch.empty(shape, dtype=dtype),) * copies
+            memory = ctypes.c_char * ((copies - 1) * stride + extent)
+            flat = torch.frombuffer(memory.from_address(gemm.addresses[operand]), dtype=dtype)
+            strides = (stride // dtype.itemsize, *gemm.strides[operand][-len(shape) :])
+            return flat.as_strided((copies, *shape), strides).unbind()
+
+        lead = () if batch == 1 else (batch,)
+        b = wrap(1, *lead, k, n)
+        bias = wrap(2, n) if gemm.bias else ()
+
+        def call(rows: int) -> Call:
+            a, out = wrap(0, *lead, rows, k), wrap(3, *lead, rows, n)
+            if gemm.bias:
+                add = torch.baddbmm if lead else torch.addmm
+                return lambda i: add(bias[i], a[i], b[i], out=out[i])
+            multiply = torch.bmm if lead else torch.mm
+            return lambda i: multiply(a[i], b[i], out=out[i])
+
+        return call(m), call(0)

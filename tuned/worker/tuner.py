@@ -1,0 +1,130 @@
+"""Carrying out orders on any device. A subclass says how to set a problem up on its own."""
+
+import time
+from abc import ABC, abstractmethod
+from typing import cast
+
+from tuned.native import _native
+from tuned.orders import Check, Ready, Tune
+from tuned.problem import Problem, Sizes
+from tuned.results import DEFAULT, Candidate, Result, Span, Verdict
+
+_EDGE_BUDGET = 0.25  # of the problem's
+_LONGEST_REPEAT_S = 20
+
+
+class Tuner(ABC):
+    def __init__(self, marker: _native.Marker) -> None:
+        self.marker = marker
+
+    @abstractmethod
+    def ready(self) -> Ready: ...
+
+    @abstractmethod
+    def bench(
+        self, order: Tune | Check, problem: Problem, rotation_bytes: int
+    ) -> _native.Bench: ...
+
+    @abstractmethod
+    def candidates(self, order: Tune, bench: _native.Bench) -> list[str]: ...
+
+    def device_bytes(self) -> int | None:
+        """What this process holds on the device, if that is not the host and can be known."""
+        return None
+
+    def tune(self, order: Tune) -> Result:
+        started = time.monotonic()
+        outcome = self._search(order, order.problem, None, order.budget_s, order.contended)
+        candidates = [Candidate(DEFAULT, "ok", _microseconds(outcome.default_seconds))]
+        candidates += [_candidate(t.name, t.finding, t.seconds) for t in outcome.candidates]
+        result = Result(
+            problem=order.problem,
+            state="done",
+            cached=False,
+            winner=outcome.winner,
+            default_us=_microseconds(outcome.default_seconds),
+            best_us=_microseconds(outcome.best_seconds),
+            speedup=round(outcome.default_seconds / outcome.best_seconds, 3),
+            candidates=candidates + order.excluded,
+            bucket=order.bucket,
+            provisional=outcome.provisional,
+            default_estimated=outcome.default_estimated,
+        )
+        if order.bucket and outcome.winner != DEFAULT:
+            result.covers = self._cover(order, order.bucket, result)
+        result.tuning_s = round(time.monotonic() - started, 3)
+        return result
+
+    def _search(
+        self, order: Tune, problem: Problem, only: str | None, budget_s: float, contended: bool
+    ) -> _native.Outcome:
+        started = time.monotonic()
+        bench = self.bench(order, problem, order.rotation_bytes)
+        try:
+            excluded = {candidate.name for candidate in order.excluded}
+            names = [only] if only else self.candidates(order, bench)
+            names = [name for name in names if name not in excluded]
+            flops = problem.flops
+            return _native.search(bench, flops, names, budget_s, order.margin, contended, started)
+        finally:
+            del bench  # a traceback would keep its memory alive
+
+    def _cover(self, order: Tune, bucket: Span, result: Result) -> Span | None:
+        """Stretches the winner from its own sizes to each edge where it is confirmed too."""
+        seen = order.problem.sizes
+        confirmed = {order.problem.identity: True}
+
+        def holds(sizes: Sizes) -> bool:
+            edge = order.problem.resized(sizes)
+            if edge.identity not in confirmed:
+                budget_s = order.budget_s * _EDGE_BUDGET
+                outcome = self._search(order, edge, result.winner, budget_s, result.provisional)
+                result.provisional |= outcome.provisional
+                confirmed[edge.identity] = outcome.winner == result.winner
+            return confirmed[edge.identity]
+
+        low, high = holds(bucket.low), holds(bucket.high)
+        if not (low or high):
+            return None
+        return Span(bucket.low if low else seen, bucket.high if high else seen)
+
+    def check(self, order: Check) -> Candidate:
+        problems = [order.problem]
+        if order.covers:
+            problems += map(order.problem.resized, (order.covers.low, order.covers.high))
+        for problem in dict.fromkeys(problems):
+            verdict = self._check(order, problem)
+            if verdict.verdict != "ok":
+                break
+        return verdict
+
+    def _check(self, order: Check, problem: Problem) -> Candidate:
+        name = order.candidate
+        bench = self.bench(order, problem, 0)
+        try:
+            if name == DEFAULT:
+                return Candidate(name, "ok", _microseconds(bench.time(name).seconds))
+            started = time.monotonic()
+            finding = bench.verify(name)
+            affordable = int(2 * _LONGEST_REPEAT_S / (time.monotonic() - started))
+            if finding.verdict == "ok":
+                finding = bench.examine(name, 0.02, min(order.calls, affordable))
+            seconds = bench.time(name).seconds if finding.verdict == "ok" else 0
+            return _candidate(name, finding, seconds)
+        finally:
+            del bench
+
+
+def _microseconds(seconds: float) -> float:
+    return round(seconds * 1e6, 3)
+
+
+def _candidate(name: str, finding: _native.Finding, seconds: float) -> Candidate:
+    verdict = cast(Verdict, finding.verdict)
+    return Candidate(name, verdict, _microseconds(seconds) or None, finding.detail)
+
+
+def tuner_for(device: str, marker: _native.Marker) -> Tuner:
+    from tuned.worker.cpu import CpuTuner
+
+    return CpuTuner(marker)
