@@ -12,6 +12,7 @@
 #include <ATen/ops/baddbmm_cpu_dispatch.h>
 #include <ATen/ops/bmm_cpu_dispatch.h>
 #include <ATen/ops/mm_cpu_dispatch.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
 #include <atomic>
@@ -168,7 +169,11 @@ Mode mode_for(DType dtype) {
 template <class Previous>
 Tensor intercept(const Call& call, const Previous& previous) {
   const Api* api = active.load(std::memory_order_acquire);
-  if (api == nullptr) return previous();
+  // PyTorch runs some batches as a loop of addmm, which is all one call to us.
+  thread_local bool inside = false;
+  if (api == nullptr || inside) return previous();
+  inside = true;
+  const auto leave = c10::make_scope_exit([] { inside = false; });
   Gemm gemm;
   if (const auto reason = describe(call, gemm)) {
     api->bypassed(*reason);

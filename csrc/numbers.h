@@ -27,7 +27,7 @@ template <class To, class From>
 static inline To bits_as(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
-  std::memcpy(&to, &from, sizeof to);
+  std::memcpy(&to, static_cast<const void*>(&from), sizeof to);
   return to;
 }
 

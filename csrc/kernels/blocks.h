@@ -97,7 +97,7 @@ class Multiplier {
 
   template <class U>
   [[nodiscard]] U* buffer(Index at) const {
-    return static_cast<U*>(static_cast<void*>(scratch_ + at));
+    return reinterpret_cast<U*>(scratch_ + at);
   }
 
   // Lists the cache lines of one block of b, in the order they have in memory.

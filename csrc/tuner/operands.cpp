@@ -11,7 +11,7 @@ namespace {
 void fill(const Guarded& memory, DType dtype, std::uint64_t seed) {
   with_type(dtype, [&](auto type) {
     using T = decltype(type);
-    auto* values = static_cast<T*>(static_cast<void*>(memory.data()));
+    auto* values = reinterpret_cast<T*>(memory.data());
     const Index count = memory.bytes() / Index{sizeof(T)};
     for (Index i = 0; i < count; ++i) {
       values[i] = narrow<T>(static_cast<Acc<T>>(noise((seed << 56U) + i)));

@@ -11,6 +11,7 @@ from tuned.cli import tune
 from tuned.cli.output import JsonFlag, complain, print_json, progress_bar
 from tuned.client import Client
 from tuned.errors import BadInput, Refused, TunedError
+from tuned.fleet import local
 from tuned.formats import Defaults, bundles, tunableop
 from tuned.protocol import Bundle
 from tuned.units import counted
@@ -132,6 +133,8 @@ def fleet(
 ) -> None:
     """Tune a list on every device of a Ray cluster, into this machine's store."""
     listing = tune.read(sources, Defaults(op, dtype, batch, bias))
+    if address is None:
+        local.keep_to_loopback()
     try:
         from tuned.fleet import cluster
     except ModuleNotFoundError as error:

@@ -30,7 +30,8 @@ class Caller:
 
 
 def tasks_of(service: Service, request: Submission, caller: Caller) -> list[Task]:
-    mode = service.runner(request.device).device.resolve(request.mode)
+    service.runner(request.device)  # refuses an unknown device, even for no problems
+    mode = request.mode
     return [
         Task(problem, request.device, mode, None, request.priority, request.force, owner=caller.uid)
         for problem in request.problems

@@ -44,7 +44,7 @@ async def _queue(
     changed: list[Ticket] = []
 
     def fate(miss: Miss) -> Fate:
-        task = Task(miss.problem, request.device, device.resolve(miss.mode), miss.bucket)
+        task = Task(miss.problem, request.device, miss.mode, miss.bucket)
         task.background, task.cost_s, task.owner = not request.urgent, miss.seconds, caller.uid
         if (ticket := scheduler.sharing(task)) is None:
             stored = device.stored(task)

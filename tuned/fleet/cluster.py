@@ -6,7 +6,6 @@ device taking the next problem when it is free. Results go to the caller's store
 
 import contextlib
 import logging
-import os
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -23,6 +22,7 @@ from tuned import config, protocol
 from tuned.client import Client, Notify
 from tuned.daemon.scheduler import Task
 from tuned.errors import BadInput, TunedError
+from tuned.fleet import local
 from tuned.fleet.node import Greeting, News, Node, Outcome
 from tuned.problem import Problem
 from tuned.protocol import Bundle, Fault, Remote
@@ -70,18 +70,20 @@ def tune(
 
 @contextlib.contextmanager
 def _connected(address: str | None) -> Iterator[None]:
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    local: dict[str, Any] = (
-        {} if address else {"include_dashboard": False, "object_store_memory": 2**27}
-    )
-    try:
-        ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)
-    except (ConnectionError, ValueError, RuntimeError) as error:
-        raise TunedError(f"cannot join Ray: {error}. Check --address with `ray status`") from None
-    try:
-        yield
-    finally:
-        ray.shutdown()
+    small: dict[str, Any] = {"include_dashboard": False, "object_store_memory": 2**27}
+    with local.quiet_home() as home:
+        try:
+            with local.environment({} if address else home):
+                options = {} if address else small
+                ray.init(
+                    address or "local", logging_level=logging.ERROR, log_to_driver=False, **options
+                )
+        except (ConnectionError, ValueError, RuntimeError) as error:
+            raise TunedError(f"cannot join Ray: {error}. Check it with `ray status`") from None
+        try:
+            yield
+        finally:
+            ray.shutdown()
 
 
 class Fleet:

@@ -51,8 +51,7 @@ class Node:
         return msgspec.json.encode(Greeting(environment, self._runner.device.resolve(Mode())))
 
     async def tune(self, problem: bytes) -> bytes:
-        device = self._runner.device
-        task = Task(msgspec.json.decode(problem, type=Problem), device.name, device.resolve(Mode()))
+        task = Task(msgspec.json.decode(problem, type=Problem), self._runner.device.name)
         (result,) = [
             event.result
             async for events in jobs.follow(self._service, [task], jobs.Caller(0, admin=True))

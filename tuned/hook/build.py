@@ -49,7 +49,7 @@ def _build(path: Path) -> None:
         if path.exists():
             return
         print(
-            f"gemm-tuned: compiling the hook for torch {torch.__version__}, once, into {path.parent}",
+            f"gemm-tuned: compiling the hook for torch {torch.__version__}, once",
             file=sys.stderr,
             flush=True,
         )

@@ -44,9 +44,7 @@ class Session:
         self._exchange: Exchange | None = None
         self._pinned: Path | None = None
         self._may_start = True
-        self._synced = threading.Event()
-        self._leaving = threading.Event()
-        self._left = threading.Event()
+        self._make_locks()
         self._daemon_up = False
         # GNU OpenMP's threads do not survive a fork, and a child that uses them hangs. Ending them
         # first lets both sides start new ones.
@@ -54,6 +52,10 @@ class Session:
             os.register_at_fork(before=lambda: pause(_OMP_PAUSE_SOFT))
         os.register_at_fork(after_in_child=self._after_fork)
         atexit.register(self._leave)
+
+    def _make_locks(self) -> None:
+        self._synced, self._leaving, self._left = (threading.Event() for _ in range(3))
+        self._writing = threading.Lock()
 
     def enable(self, results: str | os.PathLike[str] | None, start_daemon: bool) -> None:
         if results is not None and Path(results) != self._pinned:
@@ -104,7 +106,7 @@ class Session:
 
     def _after_fork(self) -> None:
         _native.reset_counts()
-        self._synced, self._leaving, self._left = (threading.Event() for _ in range(3))
+        self._make_locks()
         if self._exchange:
             exchange = self._exchange = self._exchange.for_child()
 
@@ -124,8 +126,8 @@ class Session:
     def _leave_stats(self) -> None:
         """For the summary of `gemm-tuned run`."""
         if folder := os.environ.get("GEMM_TUNED_RUN"):
-            with contextlib.suppress(OSError):
-                part = Path(folder, f"{os.getpid()}.{threading.get_ident()}.part")
+            with self._writing, contextlib.suppress(OSError):
+                part = Path(folder, f"{os.getpid()}.part")
                 part.write_bytes(msgspec.json.encode(self.stats()))
                 part.replace(Path(folder, f"{os.getpid()}.json"))
 

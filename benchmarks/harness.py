@@ -1,0 +1,76 @@
+"""What the benchmarks share: a daemon of their own, interleaved timing, and reporting."""
+
+import contextlib
+import os
+import random
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import tuned
+from tuned.formats import Defaults, read_sources
+
+HERE = Path(__file__).parent
+SHAPES = HERE / "cpu-shapes.csv"
+
+
+def problems(path: Path = SHAPES) -> list[tuned.Problem]:
+    return read_sources([str(path)], Defaults()).problems
+
+
+@contextlib.contextmanager
+def scratch_daemon(settings: str = "") -> Iterator[Path]:
+    """Points this process and its children at a fresh state folder, and stops the daemon after."""
+    with tempfile.TemporaryDirectory(prefix="gt-") as name:
+        folder = Path(name)
+        (folder / "config.toml").write_text(settings)
+        os.environ["GEMM_TUNED_SOCKET"] = str(folder / "s.sock")
+        os.environ["GEMM_TUNED_STATE_DIR"] = str(folder / "state")
+        os.environ["GEMM_TUNED_CONFIG"] = str(folder / "config.toml")
+        try:
+            yield folder
+        finally:
+            with contextlib.suppress(tuned.DaemonUnavailable):
+                tuned.Client().stop()
+
+
+def compile_library(source: Path, output: Path, *flags: str) -> Path:
+    subprocess.run(
+        ["cc", "-O2", "-w", "-shared", "-fPIC", *flags, source, "-o", output], check=True
+    )
+    return output
+
+
+def seconds(call: Callable[[], object], repeats: int = 1) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
+def interleave(samplers: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
+    """One sample from each in every round, in random order, so that drift falls on all alike."""
+    samples: dict[str, list[float]] = {name: [] for name in samplers}
+    for _ in range(rounds):
+        for name in random.sample(list(samplers), len(samplers)):
+            samples[name].append(samplers[name]())
+    return samples
+
+
+def ratio(above: list[float], below: list[float]) -> float:
+    return statistics.median(a / b for a, b in zip(above, below, strict=True))
+
+
+def percentile(values: list[float], share: float) -> float:
+    return sorted(values)[min(int(len(values) * share), len(values) - 1)]
+
+
+def verdict(
+    name: str, value: float, *, at_least: float | None = None, at_most: float | None = None
+) -> None:
+    met = value >= at_least if at_least is not None else value <= (at_most or 0)
+    target = f">= {at_least:g}" if at_least is not None else f"<= {at_most or 0:g}"
+    print(f"{name:64} {value:9.3f}  target {target:8} {'met' if met else 'MISSED'}", flush=True)

@@ -1,0 +1,214 @@
+"""Whole models from Hugging Face, with the hook on and off in interleaved rounds.
+
+Needs `pip install transformers`.
+"""
+
+import argparse
+import copy
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import harness
+import torch
+from harness import interleave, ratio, seconds, verdict
+from transformers import AutoModel, AutoModelForCausalLM
+
+import tuned
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MINI = "sentence-transformers/all-MiniLM-L6-v2"
+DTYPES = (torch.float32, torch.bfloat16)
+Work = Callable[[], object]
+
+
+def tokens(batch: int, length: int) -> torch.Tensor:
+    return torch.randint(1000, 20000, (batch, length), generator=torch.Generator().manual_seed(0))
+
+
+def generate(model: Any, prompt: torch.Tensor, count: int) -> object:
+    options = {"min_new_tokens": count, "max_new_tokens": count, "do_sample": False}
+    return model.generate(prompt, attention_mask=torch.ones_like(prompt), pad_token_id=0, **options)
+
+
+def workloads(dtype: torch.dtype) -> Iterator[tuple[str, Work]]:
+    smol = AutoModelForCausalLM.from_pretrained(SMOL, dtype=dtype).eval()
+    yield "SmolLM2 generate, batch 1", lambda: generate(smol, tokens(1, 16), 16)
+    yield "SmolLM2 generate, batch 4", lambda: generate(smol, tokens(4, 16), 16)
+    yield "SmolLM2 prefill, 256 tokens", lambda: smol(tokens(1, 256))
+    mini = AutoModel.from_pretrained(MINI, dtype=dtype).eval()
+    yield "MiniLM 1x16", lambda: mini(tokens(1, 16))
+    yield "MiniLM 8x64", lambda: mini(tokens(8, 64))
+
+
+def training_step(dtype: torch.dtype) -> Work:
+    model = AutoModel.from_pretrained(MINI, dtype=dtype).train()
+    optimiser = torch.optim.SGD(model.parameters(), lr=1e-6)
+
+    def step() -> None:
+        optimiser.zero_grad()
+        model(tokens(4, 32)).last_hidden_state.square().mean().backward()
+        optimiser.step()
+
+    return step
+
+
+def sampler(work: Work, switch: Work) -> Callable[[], float]:
+    switch()
+    repeats = max(int(0.1 / seconds(work)), 1)
+
+    def sample() -> float:
+        switch()
+        return seconds(work, repeats)
+
+    return sample
+
+
+def first_fast_answer(work: Work) -> float:
+    start = time.perf_counter()
+    tuned.enable()
+    work()
+    assert tuned.wait(1200)
+    work()
+    return time.perf_counter() - start
+
+
+def compare(name: str, work: Work, rounds: int) -> float:
+    waited = first_fast_answer(work)
+    sides = {"stock": sampler(work, tuned.disable), "ours": sampler(work, tuned.enable)}
+    times = interleave(sides, rounds)
+    stock, ours = (statistics.median(times[side]) * 1e3 for side in sides)
+    speedup = ratio(times["stock"], times["ours"])
+    print(
+        f"{name:40} {stock:8.1f} ms {ours:8.1f} ms {speedup:5.2f}x  tuned in {waited:.0f} s",
+        flush=True,
+    )
+    return speedup
+
+
+def speed(rounds: int) -> None:
+    with torch.no_grad():
+        speedups = [
+            compare(f"{name}, {str(dtype)[6:]}", work, rounds)
+            for dtype in DTYPES
+            for name, work in workloads(dtype)
+        ]
+    for dtype in DTYPES:
+        compare(f"MiniLM training step 4x32, {str(dtype)[6:]}", training_step(dtype), 3)
+    verdict("whole models, geometric mean", statistics.geometric_mean(speedups), at_least=2.5)
+    verdict("whole models, worst", min(speedups), at_least=0.98)
+
+
+@torch.no_grad()
+def accuracy(rounds: int) -> None:
+    worst = 0.0
+    for kind, name in ((AutoModelForCausalLM, SMOL), (AutoModel, MINI)):
+        for dtype in DTYPES:
+            model, prompt = kind.from_pretrained(name, dtype=dtype).eval(), tokens(2, 24)
+            tuned.disable()
+            exact, stock = copy.deepcopy(model).double()(prompt)[0], model(prompt)[0]
+            first_fast_answer(lambda: model(prompt))  # noqa: B023
+            before = tuned.stats().tuned_calls
+            errors = [(out.double() - exact).norm().item() for out in (model(prompt)[0], stock)]
+            ran = tuned.stats().tuned_calls - before
+            print(
+                f"{name} {dtype}: {errors[0] / errors[1]:.2f} of stock's error, {ran} tuned calls"
+            )
+            worst = max(worst, errors[0] / errors[1])
+    verdict("error against float64, over stock PyTorch's", worst, at_most=2)
+
+
+@torch.no_grad()
+def compiled(rounds: int) -> None:
+    for dtype in DTYPES:
+        model, prompt = AutoModel.from_pretrained(MINI, dtype=dtype).eval(), tokens(1, 16)
+        rival = torch.compile(model, options={"max_autotune": True, "freezing": True})
+
+        def eager(model: Any = model, prompt: torch.Tensor = prompt) -> object:
+            return model(prompt)
+
+        tuned.disable()
+        waits = {"torch.compile": seconds(lambda: eager(rival), 2) * 2}  # noqa: B023
+        waits["ours"] = first_fast_answer(eager)
+        sides = {
+            "stock": sampler(eager, tuned.disable),
+            "torch.compile": sampler(lambda: eager(rival), tuned.disable),  # noqa: B023
+            "ours": sampler(eager, tuned.enable),
+        }
+        times = interleave(sides, 3 * rounds)
+        for side, wait in waits.items():
+            speedup = ratio(times["stock"], times[side])
+            print(
+                f"MiniLM 1x16, {dtype}, {side}: {speedup:.2f}x, first fast answer after {wait:.0f} s"
+            )
+
+
+@torch.no_grad()
+def buckets(rounds: int) -> None:
+    model = AutoModelForCausalLM.from_pretrained(SMOL, attn_implementation="eager").eval()
+    tuned.enable(start_daemon=False)
+    for length in range(5, 305, 15):
+        generate(model, tokens(1, length), 100)
+    verdict(
+        "jobs from 2,000 tokens after 20 different prompts", len(tuned.stats().untuned), at_most=99
+    )
+
+
+def overhead(rounds: int) -> None:
+    a = torch.ones(4, 4)
+    tuned.enable(start_daemon=False)
+
+    def call() -> None:
+        for _ in range(1000):
+            torch.mm(a, a)
+
+    times = interleave({"off": sampler(call, tuned.disable), "on": sampler(call, tuned.enable)}, 31)
+    added = statistics.median(on - off for off, on in zip(times["off"], times["on"], strict=True))
+    verdict("added to a call that is passed on, us", added * 1e3, at_most=0.3)
+
+
+@torch.no_grad()
+def never_idle(rounds: int) -> None:
+    """Throughput in the five minutes after `enable`, with the winners held back so that their gain
+    cannot hide the loss."""
+    model = AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.bfloat16).eval()
+    tuned.enable()
+    tuned.freeze()
+    client, start = tuned.Client(), time.time()
+    steps: list[float] = []
+    while time.time() - start < 300:
+        steps.append(seconds(lambda: generate(model, tokens(4, 16), 4)))
+        if (
+            time.time() - start > 20
+            and not client.health().queue.queued + client.health().queue.running
+        ):
+            break
+    results = list(client.results())
+    arrived = max(result.created or 0 for result in results) - start
+    client.stop()
+    alone = [seconds(lambda: generate(model, tokens(4, 16), 4)) for _ in range(len(steps) // 4)]
+    print(
+        f"{len(results)} of {len(tuned.stats().untuned)} shapes tuned, {sum(r.provisional for r in results)} provisional"
+    )
+    verdict("seconds until the last result", arrived, at_most=300)
+    # Against its own typical step: tuning is in bursts, and the machine's speed drifts.
+    lost = [1 - statistics.median(some) / statistics.mean(some) for some in (steps, alone)]
+    print(f"time in slow steps: {lost[0]:.1%} while tuning, {lost[1]:.1%} with no daemon")
+    verdict("share of throughput lost while tuning", lost[0], at_most=0.1)
+
+
+def main() -> None:
+    parts = {f.__name__: f for f in (speed, accuracy, compiled, buckets, overhead, never_idle)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", nargs="?", choices=parts, default="speed")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    with harness.scratch_daemon() as folder:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")
+        parts[arguments.what](arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+"""The quality of the tuner's choices: against an exhaustive search, and beside a busy process."""
+
+import argparse
+import statistics
+import subprocess
+import sys
+
+import harness
+import torch
+from calls import Calls
+from harness import interleave, ratio, verdict
+
+import tuned
+from tuned.native import _native, gemm_of, libraries_of
+
+
+def best_of_all(calls: Calls) -> str:
+    """Times every candidate that there is, with no budget, halving the field as rounds add up."""
+    gemm, threads = gemm_of(calls.problem), torch.get_num_threads()
+    names = _native.candidate_names(gemm, threads, libraries_of({}), [], exhaustive=True)
+    field = {name: calls.through_hook(name) for name in names}
+    times: dict[str, list[float]] = {name: [] for name in names}
+    while len(field) > 1:
+        for name, more in interleave(field, max(1, min(32 // len(field), 8))).items():
+            times[name] += more
+        ranked = sorted(field, key=lambda name: statistics.median_low(times[name]))
+        field = {name: field[name] for name in ranked[: max(len(field) // 3, 1)]}
+    return next(iter(field))
+
+
+def against_exhaustive(results: list[tuned.Result]) -> None:
+    gaps = []
+    for result in results:
+        calls = Calls(result.problem)
+        best, winner = best_of_all(calls), result.winner or "default"
+        times = interleave({name: calls.through_hook(name) for name in (best, winner)}, 31)
+        gaps.append(ratio(times[winner], times[best]))
+        print(f"{result.problem!s:37} {gaps[-1]:5.2f}  {winner}  {best}", flush=True)
+    within = sum(gap <= 1.05 for gap in gaps) / len(gaps)
+    verdict("share of winners within 5% of an exhaustive search", within, at_least=0.95)
+
+
+def against_default(results: list[tuned.Result]) -> None:
+    speedups = []
+    for result in (result for result in results if result.winner != "default"):
+        calls = Calls(result.problem)
+        sides = {
+            "stock": calls.sampler(calls.plain),
+            "ours": calls.through_hook(result.winner or ""),
+        }
+        times = interleave(sides, 7)
+        speedups.append(ratio(times["stock"], times["ours"]))
+        print(f"{result.problem!s:37} {speedups[-1]:6.2f}{'  provisional' * result.provisional}")
+    print(f"{len(speedups)} of {len(results)} problems got a winner")
+    verdict("worst speed-up, in quiet, of a winner picked under load", min(speedups), at_least=1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["exhaustive", "contended"])
+    contended = parser.parse_args().what == "contended"
+    spin = f"import time\nwhile time.process_time() < {900 * contended}: pass"
+    with harness.scratch_daemon(), subprocess.Popen([sys.executable, "-c", spin]) as neighbour:
+        try:
+            results = list(tuned.Client().tune_many(harness.problems()))
+            tuned.Client().stop()
+        finally:
+            neighbour.kill()
+        (against_default if contended else against_exhaustive)(results)
+
+
+if __name__ == "__main__":
+    main()

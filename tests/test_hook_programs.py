@@ -1,0 +1,257 @@
+"""Whole programs under the hook, beside a real daemon."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+from support.site import COMMAND, until
+
+pytestmark = pytest.mark.slow
+
+# Without oneDNN, stock PyTorch's 16-bit mm is tens of times slower than ours on any processor.
+PRELUDE = """
+import os, subprocess, sys, time, torch, tuned
+torch.set_num_threads(1)
+torch.backends.mkldnn.enabled = False
+a, b = torch.randn(48, 96).half(), torch.randn(96, 80).half()
+
+def is_tuned(rows=48):
+    before = tuned.stats().tuned_calls
+    exact = (a[:rows, :, None].float() * b).sum(1)
+    torch.testing.assert_close((a[:rows] @ b).float(), exact, atol=0.2, rtol=0.02)
+    return tuned.stats().tuned_calls > before
+
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+"""
+
+
+def program(source):
+    return PRELUDE + "\n".join(line.removeprefix(" " * 8) for line in source.splitlines())
+
+
+def tune_once(site):
+    site.python(program("tuned.enable(); is_tuned(); assert tuned.wait(200)"))
+
+
+def test_winners_arrive_cover_their_bucket_and_are_revoked(site):
+    site.configure(background={"busy_share": 0})
+    source = """
+        assert tuned.enable() and not is_tuned()
+        assert tuned.stats().untuned[0].problem == tuned.Problem.mm(48, 80, 96, "half")
+        assert tuned.wait(timeout=200)
+        assert [is_tuned(rows) for rows in (48, 33, 32)] == [True, True, False]
+        tuned.disable()
+        assert not is_tuned()
+        tuned.enable()
+        assert is_tuned()
+        tuned.Client().forget_all()
+        until(lambda: not is_tuned())
+    """
+    assert site.python(program(source)).stderr == ""
+
+
+def test_run_reports_misses_at_exit_and_the_next_run_is_tuned_from_its_first_call(site):
+    site.configure(background={"patience_s": 0, "busy_share": 1})
+    unchanged = PRELUDE.split("def is_tuned")[0].replace(", tuned", "") + "a @ b; sys.exit(7)"
+    command = site.script(unchanged)
+    said = site.run("run", "--", *command, status=7).stderr
+    assert "hit rate 0% of 1 call" in said and "mm 48x80x96 float16" in said
+    until(lambda: list(site.client().results()), 200)
+    site.run("stop")
+    summary = json.loads(site.run("run", "--json", "--", *command, status=7).stderr)
+    assert (summary["tuned_calls"], summary["default_calls"]) == (1, 0)
+    until(lambda: next(site.client().results()).calls == 1)
+
+
+def test_run_leaves_other_programs_and_their_sitecustomize_alone(site):
+    site.script("print('theirs')", "sitecustomize.py")
+    site.env["PYTHONPATH"] = str(site.folder)
+    done = site.run("run", "--", sys.executable, "-c", "import sys; print('torch' in sys.modules)")
+    assert sorted(done.stdout.split()) == ["False", "theirs", "theirs"]  # `run`, and the program
+    assert site.health() is None
+    assert "cannot run" in site.run("run", "--", "no-such-program", status=127).stderr
+
+
+def test_run_passes_signals_on(site):
+    waiting = [sys.executable, "-c", "import time; print(flush=True); time.sleep(100)"]
+    run = site.start([*COMMAND, "run", "--", *waiting], stdout=subprocess.PIPE)
+    run.stdout.readline()
+    run.terminate()
+    assert run.wait() == 128 + signal.SIGTERM
+
+
+def test_a_shape_tuned_by_name_applies_to_exactly_that_shape(site):
+    site.configure(tuning={"budget_s": 2})
+    (result,) = site.json("tune", "48x80x96", "--op", "mm", "--dtype", "half", "--threads", 1)
+    source = """
+        torch.backends.mkldnn.enabled = True
+        tuned.enable()
+        is_tuned(48), is_tuned(47)
+        print(tuned.stats().tuned_calls, tuned.stats().bypassed["untuned"])
+    """
+    assert site.python(program(source)).stdout.split() == [str(int(result["speedup"] > 1)), "1"]
+
+
+def test_misses_wait_for_an_idle_device_then_get_provisional_results(site):
+    site.configure(background={"patience_s": 3600})
+    daemon = site.serve()
+    spin = [sys.executable, "-c", "import time\nwhile time.process_time() < 200: pass"]
+    for _ in os.sched_getaffinity(0):
+        site.start(spin)
+    waiting = site.start(site.script(program("tuned.enable(); until(is_tuned)")))
+    until(lambda: site.health().queue.waiting_for == "an idle device", 120)
+    assert "waiting for an idle device" in site.run("health").stdout
+    assert site.health().workers == []
+    site.configure(background={"patience_s": 0})
+    daemon.send_signal(signal.SIGHUP)
+    assert waiting.wait() == 0
+    assert [result.provisional for result in site.client().results()] == [True]
+
+
+def test_the_program_outlives_a_hung_killed_and_restarted_daemon(site):
+    daemon = site.serve()
+    source = """
+        tuned.enable(start_daemon=False)
+        for line in sys.stdin:
+            print(eval(line), flush=True)
+    """
+    child = site.start(site.script(program(source)), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def ask(expression):
+        print(expression, file=child.stdin, flush=True)
+        return child.stdout.readline().strip()
+
+    assert ask("is_tuned(), tuned.wait(200), is_tuned()") == "(False, True, True)"
+    for how in (signal.SIGSTOP, signal.SIGKILL):
+        daemon.send_signal(how)
+        assert ask("is_tuned(), is_tuned(9), tuned.wait(0.5)") == "(True, False, False)"
+    daemon.wait()
+    daemon = site.serve()
+    assert ask("tuned.wait(200), is_tuned(), is_tuned(9)") == "(True, True, True)"
+    daemon.send_signal(signal.SIGSTOP)
+    child.communicate(timeout=30)
+    assert child.returncode == 0
+
+
+@pytest.mark.parametrize("hold", ["tuned.freeze()", "torch.use_deterministic_algorithms(True)"])
+def test_kernels_do_not_change_once_held(site, hold):
+    tune_once(site)
+    source = f"""
+        {hold if "torch" in hold else ""}
+        tuned.enable()
+        until(is_tuned)
+        {hold}
+        is_tuned(9)
+        tuned.Client().forget_all()
+        assert tuned.wait(200)
+        assert is_tuned() and not is_tuned(9)
+    """
+    site.python(program(source))
+
+
+def test_threads_forks_and_data_loaders(site):
+    tune_once(site)
+    source = """
+        from concurrent.futures import ThreadPoolExecutor
+        tuned.enable()
+        until(is_tuned)
+        expected, before = a @ b, tuned.stats().tuned_calls
+        with ThreadPoolExecutor(4, initializer=torch.set_num_threads, initargs=[1]) as pool:
+            assert all(pool.map(lambda _: torch.equal(a @ b, expected), range(400)))
+        assert tuned.stats().tuned_calls == before + 400
+
+        from torch.utils.data import DataLoader
+        loader = DataLoader(range(4), num_workers=2, collate_fn=lambda _: is_tuned())
+        assert list(loader) == [True] * 4
+
+        torch.set_num_threads(2)  # a thread count of its own is tuned for, and survives a fork
+        assert not is_tuned() and tuned.wait(200) and is_tuned()
+        if os.fork() == 0:
+            os._exit(0 if is_tuned() and not is_tuned(9) and tuned.wait(200) else 1)
+        assert os.wait()[1] == 0 and is_tuned()
+    """
+    site.python(program(source))
+    assert sorted(result.mode.threads for result in site.client().results()) == [1, 2, 2]
+
+
+def test_torchrun(site):
+    tune_once(site)
+    _, script = site.script(program("until(is_tuned)"))
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        where = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
+    summary = site.run("run", "--json", "--", *launcher, *where, script).stderr.splitlines()[-1]
+    assert json.loads(summary)["tuned_calls"] == 2
+
+
+def test_another_environment_is_named_and_gets_no_winners(site):
+    tune_once(site)
+    source = """
+        torch.version.git_version = "another build"
+        tuned.enable()
+        assert not is_tuned() and not tuned.wait(200) and not is_tuned()
+    """
+    said = site.python(program(source)).stderr
+    assert said.count("differs") == 1 and "torch: expected" in said and "another buil" in said
+
+
+def test_an_earlier_override_is_chained_to(site):
+    source = """
+        library = torch.library.Library("aten", "IMPL")
+        library.impl("mm", lambda x, y: torch.full((1, 1), 42.0), "CPU")
+        tuned.enable(start_daemon=False)
+        assert (a @ b).item() == 42 and tuned.stats().bypassed["untuned"] == 1
+        library._destroy()
+        assert (a @ b).shape == (48, 80)
+    """
+    site.python(program(source))
+
+
+def test_without_a_compiler_it_warns_once_and_runs_as_stock(site):
+    site.env |= {"GEMM_TUNED_CACHE_DIR": str(site.folder / "cache"), "CXX": "no-such-compiler"}
+    source = "assert not (tuned.enable() or tuned.enable() or is_tuned() or tuned.wait(1))"
+    assert site.python(program(source)).stderr.count("runs as stock PyTorch") == 1
+    assert "C++20 compiler" in site.run("build-hook", status=1).stderr
+
+
+@pytest.mark.timeout(900)
+def test_eight_ranks_build_once_even_after_a_killed_build(site):
+    cache = site.folder / "cache"
+    site.env["GEMM_TUNED_CACHE_DIR"] = str(cache)
+    killed = site.start([*COMMAND, "build-hook"], stderr=subprocess.PIPE, start_new_session=True)
+    assert "compiling" in killed.stderr.readline()
+    os.killpg(killed.pid, signal.SIGKILL)
+    command = site.script("import sys, tuned; sys.exit(not tuned.enable(start_daemon=False))")
+    ranks = [site.start(command, stderr=subprocess.PIPE) for _ in range(8)]
+    assert "".join(rank.communicate()[1] for rank in ranks).count("compiling") == 1
+    assert [rank.returncode for rank in ranks] == [0] * 8
+    assert sorted(path.suffix for path in cache.iterdir()) == [".lock", ".so"]
+
+
+def test_a_pinned_file_applies_with_no_daemon(site, other_site):
+    tune_once(site)
+    exported = site.folder / "results.json"
+    site.run("export", exported)
+    other_site.env["GEMM_TUNED_CACHE_DIR"] = str(other_site.folder)
+    shutil.copy(site.run("build-hook").stdout.strip(), other_site.folder)
+    source = f"""
+        tuned.enable(results={str(exported)!r})
+        print(is_tuned(), is_tuned(9))
+    """
+    first, second = (other_site.python(program(source)) for _ in range(2))
+    assert first.stdout == second.stdout == "True False\n"
+    assert ("verifying" in first.stderr, second.stderr) == (True, "")
+    assert not other_site.socket.exists() and not other_site.state.exists()
+
+    exported.write_text(exported.read_text().replace('"kernels":"', '"kernels":"other'))
+    third = other_site.python(program(source))
+    assert third.stdout == "False False\n" and "kernels: expected 'other" in third.stderr
