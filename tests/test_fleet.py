@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import secrets
 import subprocess
 import sys
 
@@ -21,7 +22,8 @@ def on_loopback(site):
 
 @pytest.fixture
 def cluster(site, on_loopback):
-    command = [sys.executable, "-P", str(SUPPORT / "ray_nodes.py"), str(site.folder / "r")]
+    command = [sys.executable, "-P", str(SUPPORT / "ray_nodes.py")]
+    site.env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     nodes = site.start(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     yield json.loads(nodes.stdout.readline())
     nodes.communicate(timeout=120)

@@ -13,7 +13,7 @@ small = {"num_cpus": 1, "object_store_memory": 80 * 2**20, "node_ip_address": "1
 with local.quiet_home() as home, local.environment(home):
     cluster = Cluster()
     try:
-        cluster.add_node(include_dashboard=False, temp_dir=sys.argv[1], **small)
+        cluster.add_node(include_dashboard=False, **small)
         raylet = cluster.add_node(**small).all_processes["raylet"][0].process.pid
         print(json.dumps({"address": cluster.address, "second_raylet": raylet}), flush=True)
         sys.stdin.read()
