@@ -48,7 +48,8 @@ def test_a_job_from_post_to_result(served):
             422,
             "TFLOP",
         ),
-        (jobs(dtype="fp8"), 422, "cuda"),
+        (jobs(dtype="fp8"), 422, "does not multiply"),
+        (jobs() | {"device": "cuda:0"}, 409, "no GPU backend"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -111,7 +111,6 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     b_dtype: str | UnsetType = UNSET
     out_dtype: str | UnsetType = UNSET
     scaling: Literal["tensor", "row"] | UnsetType = UNSET
-    alignment: int | UnsetType = UNSET
 
     @classmethod
     def linear(cls, m: int, n: int, k: int, dtype: object = "float32", **more: object) -> Self:
@@ -161,8 +160,6 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise BadInput("scaling is 'tensor' or 'row', and only for float8 types")
         if self.b_dtype and not (scaled and self.b_dtype in FLOAT8):
             raise BadInput("only float8 types can be mixed: leave out b_dtype")
-        if self.alignment not in (UNSET, 1, 2, 4, 8, 16):
-            raise BadInput(f"alignment is {self.alignment!r}: use 1, 2, 4, 8 or 16 bytes")
 
     def _settle_strides(self, name: str) -> None:
         strides = getattr(self, name)
@@ -217,7 +214,7 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def _options(self) -> dict[str, object]:
-        names = ("bias", "tf32", "b_dtype", "out_dtype", "scaling", "alignment")
+        names = ("bias", "tf32", "b_dtype", "out_dtype", "scaling")
         return {name: value for name in names if (value := getattr(self, name))}
 
     @property

@@ -36,7 +36,7 @@ class Environment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     torch: str
     kernels: str
     libraries: str = ""
-    """Digests of `cpu.blas_libraries`, which only the daemon knows; on a GPU, library versions."""
+    """Digests of `cpu.blas_libraries`, which only the daemon knows."""
 
     def differences(self, other: "Environment") -> list[str]:
         return [
@@ -50,13 +50,9 @@ class Mode(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     """The settings of a program that change what stock PyTorch runs. Each is tuned for apart."""
 
     threads: Annotated[int, msgspec.Meta(ge=0, le=1024)] = 0
-    """0 is torch's default, and a GPU has none."""
+    """0 is torch's default."""
     precision: Literal["ieee", "tf32", "bf16"] = "ieee"
     onednn: bool = True
-    reduced_precision: bool = True
-    """Whether a GPU may add up split sums in the output's 16-bit type."""
-    workspace: Annotated[int, msgspec.Meta(ge=0, le=2**30)] = 0
-    """Bytes that a GPU kernel may use. 0 is the daemon's setting."""
 
 
 class Span(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

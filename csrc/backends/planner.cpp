@@ -15,8 +15,9 @@ constexpr std::size_t kMostPlans = 32;
 constexpr double kHopeless = 1.8;  // times the best estimate
 // Each further plan of one method and width counts as this much slower, to keep the list varied.
 constexpr double kRepeatPenalty = 1.04;
-constexpr double kBytesPerCycle = 5;  // from memory to one core
-constexpr double kWakeCycles = 3000;  // to start and join the other threads
+constexpr double kBytesPerCycle = 5;   // from memory to one core
+constexpr double kResident = 1 << 18;  // elements
+constexpr double kWakeCycles = 3000;   // to start and join the other threads
 
 double real(Index value) { return static_cast<double>(value); }
 
@@ -45,10 +46,13 @@ double estimate(const Isa& isa, const Plan& plan, const Gemm& gemm, const Grid& 
     if (view.col == 1) return 1.5 / lanes;
     return view.row == 1 ? 3 / lanes : 2.0;
   };
-  const double passes = std::ceil(m / plan.mc);
+  // A b that is one block is packed once, and then stays in the cache while a streams past it.
+  const bool resident = packed && blocks == 1 && n <= plan.nb && k * n <= kResident;
+  const double passes = resident ? 1 : std::ceil(m / plan.mc);
   if (packed) cycles += passes * k * n * packing(gemm.b);
-  cycles += m * k * packing(gemm.a) * (blocks > 1 ? std::ceil(n / plan.nc) : 1);
-  if (gemm.d.col != 1) cycles += 3 * m * n;
+  if (!resident || size == 2 || gemm.a.col != 1)
+    cycles += m * k * packing(gemm.a) * (blocks > 1 ? std::ceil(n / plan.nc) : 1);
+  if (gemm.d.col != 1) cycles += m * n * (gemm.d.row == 1 && n >= lanes ? 3 / lanes : 3);
   if (grid.k > 1) cycles += 4 * m * n / lanes;
 
   const double memory = (passes * k * n + m * k + m * n) * size / kBytesPerCycle;
@@ -69,6 +73,7 @@ std::vector<Blocks> blocks_for(Method method, const Gemm& gemm, int panel) {
   if (method == Method::dot) {
     return {{64, 4096, 4096, 4096, 0},
             {64, 1024, 4096, 12, 1},
+            {64, 1024, 4096, 24, 1},
             {64, 1024, 4096, 48, 1},
             {64, 256, 1024, 12, 1}};
   }
@@ -79,13 +84,18 @@ std::vector<Blocks> blocks_for(Method method, const Gemm& gemm, int panel) {
             {64, 4096, 32, 4096, 1},
             {256, 1024, 256, 96, 1}};
   }
+  std::vector<Blocks> blocks{{128, 1024, 768, 48, 1}, {256, 1024, 512, 48, 1},
+                             {256, 1024, 256, 48, 1}, {128, 1024, 768, panel, 1},
+                             {256, 1024, 768, 96, 1}, {256, 1024, 256, 96, 0}};
   if (gemm.b.col == 1) {  // wide blocks read longer pieces of b's rows
-    return {{256, 1024, 256, 96, 1}, {128, 2048, 128, 96, 1},  {128, 1024, 512, 48, 1},
-            {256, 1024, 512, 96, 1}, {128, 2048, 128, 192, 1}, {64, 4096, 32, 768, 1},
-            {256, 1024, 256, 96, 0}};
+    blocks = {{256, 1024, 256, 96, 1}, {128, 2048, 128, 96, 1},  {128, 1024, 512, 48, 1},
+              {256, 1024, 512, 96, 1}, {128, 2048, 128, 192, 1}, {64, 4096, 32, 768, 1},
+              {256, 1024, 256, 96, 0}};
   }
-  return {{128, 1024, 768, 48, 1},    {256, 1024, 512, 48, 1}, {256, 1024, 256, 48, 1},
-          {128, 1024, 768, panel, 1}, {256, 1024, 768, 96, 1}, {256, 1024, 256, 96, 0}};
+  if (gemm.n <= 512 && real(gemm.n) * real(gemm.k) <= kResident) {  // all of b as one block
+    blocks.insert(blocks.begin(), {{24, 1024, 4096, 512, 1}, {48, 1024, 4096, 512, 0}});
+  }
+  return blocks;
 }
 
 using Ranked = std::vector<std::pair<double, Plan>>;

@@ -41,7 +41,8 @@ struct Blocking {
     sums_at = b_at + round_up(deepest * packed_cols * size, kCacheLine);
     lines_at = sums_at + mc * sums_stride * size;
     // Each row or column of a block may straddle two more lines, and the last step may overrun.
-    const Index lines = 2 * (kc * nb * size / kCacheLine + 2 * (kc + nb));
+    const Index across = mc > nb ? mc : nb;
+    const Index lines = 2 * (kc * across * size / kCacheLine + 2 * (kc + across));
     bytes = lines_at + round_up(lines * Index{sizeof(Index)}, kCacheLine);
   }
 
@@ -61,7 +62,7 @@ class Multiplier {
  public:
   Multiplier(const Plan& plan, const Gemm& gemm, bool raw, void* scratch)
       : gemm_(gemm), blocks_(plan, gemm), scratch_(static_cast<char*>(scratch)), raw_(raw) {
-    blocks_.mc = even_share(gemm.m, blocks_.mc, 1);
+    blocks_.mc = even_share(gemm.m, blocks_.mc, gemm.d.col == 1 ? 1 : kLanes<T>);
     blocks_.nc = even_share(gemm.n, blocks_.nc, blocks_.nb);
     blocks_.kc = even_share(gemm.k, blocks_.kc, is_dot() ? kDotRun * kLanes<T> : kOuterRun);
     ahead_ = plan.prefetch * blocks_.nb;
@@ -100,22 +101,35 @@ class Multiplier {
     return reinterpret_cast<U*>(scratch_ + at);
   }
 
-  // Lists the cache lines of one block of b, in the order they have in memory.
+  // When all of b is one block's width and a is larger, it is a that streams from memory.
+  [[nodiscard]] bool streams_a() const {
+    return blocks_.method == Method::packed && gemm_.n <= blocks_.nb && gemm_.m > 2 * blocks_.mc;
+  }
+
+  // Lists the cache lines of one block of the operand that streams, as a few interleaved streams.
   void list_lines() {
-    const bool by_rows = gemm_.b.col == 1;
-    if (!by_rows && gemm_.b.row != 1) return;
-    Index runs = by_rows ? blocks_.kc : blocks_.nb;
-    Index length = (by_rows ? blocks_.nb : blocks_.kc) * Index{sizeof(T)};
-    const Index stride = (by_rows ? gemm_.b.row : gemm_.b.col) * Index{sizeof(T)};
+    constexpr Index kStreams = 4;
+    const View view = streams_a() ? gemm_.a.transposed() : gemm_.b;
+    const Index across = streams_a() ? blocks_.mc : blocks_.nb;
+    const bool by_rows = view.col == 1;
+    if (!by_rows && view.row != 1) return;
+    Index runs = by_rows ? blocks_.kc : across;
+    Index length = (by_rows ? across : blocks_.kc) * Index{sizeof(T)};
+    const Index stride = (by_rows ? view.row : view.col) * Index{sizeof(T)};
     if (stride <= length) {
       length = stride * runs;
       runs = 1;
-    } else if ((stride | reinterpret_cast<std::intptr_t>(gemm_.b.data)) % kCacheLine != 0) {
+    } else if ((stride | reinterpret_cast<std::intptr_t>(view.data)) % kCacheLine != 0) {
       length += kCacheLine;
     }
     auto* lines = buffer<Index>(blocks_.lines_at);
-    for (Index run = 0; run < runs; ++run) {
-      for (Index at = 0; at < length; at += kCacheLine) lines[line_count_++] = run * stride + at;
+    line_count_ = runs * ceil_div(length, kCacheLine);
+    for (Index run = 0, place = 0, stream = 0; run < runs; ++run) {
+      for (Index at = 0; at < length; at += kCacheLine) {
+        lines[place] = run * stride + at;
+        place += kStreams;
+        if (place >= line_count_) place = ++stream;
+      }
     }
     const Index depth_steps = blocks_.kc / (is_dot() ? kDotRun * kLanes<T> : kOuterRun);
     const Index steps = ceil_div(blocks_.mc, kRows) * (blocks_.nb / blocks_.panel) * depth_steps;
@@ -123,9 +137,20 @@ class Multiplier {
     for (Index extra = 0; extra < pace_; ++extra) lines[line_count_ + extra] = 0;
   }
 
-  // Aims at the block that is used `ahead_` columns after the one at (p, j).
-  [[nodiscard]] Prefetcher prefetcher(Index p, Index j, Index first_col, Index cols) const {
-    Index batch = batch_;
+  [[nodiscard]] Prefetcher aimed_at(const View& view, Index batch, Index row, Index col) const {
+    const Index* lines = buffer<Index>(blocks_.lines_at);
+    return {reinterpret_cast<std::uintptr_t>(view.data) + view.offset(batch, row, col) * sizeof(T),
+            lines, lines + line_count_, pace_};
+  }
+
+  // Aims at the block that is used `ahead_` columns after the one at (i, p, j).
+  [[nodiscard]] Prefetcher prefetcher(Index i, Index p, Index j, Index first_col,
+                                      Index cols) const {
+    if (streams_a()) {
+      p += blocks_.kc;
+      return p < gemm_.k ? aimed_at(gemm_.a, batch_, i, p)
+                         : aimed_at(gemm_.a, batch_, i + blocks_.mc, 0);
+    }
     j += ahead_;
     if (j >= first_col + cols) {
       j -= round_up(cols, blocks_.nb);
@@ -135,14 +160,8 @@ class Multiplier {
       p = 0;
       j += blocks_.nc;
     }
-    if (j >= gemm_.n) {
-      j = 0;
-      batch += gemm_.m <= blocks_.mc ? 1 : 0;
-    }
-    const Index* lines = buffer<Index>(blocks_.lines_at);
-    return {
-        reinterpret_cast<std::uintptr_t>(gemm_.b.data) + gemm_.b.offset(batch, p, j) * sizeof(T),
-        lines, lines + line_count_, pace_};
+    if (j < gemm_.n) return aimed_at(gemm_.b, batch_, p, j);
+    return aimed_at(gemm_.b, batch_ + (i + blocks_.mc >= gemm_.m ? 1 : 0), 0, 0);
   }
 
   // Rows of a are used in place unless they need converting, or will be read many times.
@@ -156,12 +175,16 @@ class Multiplier {
 
   void multiply(Index i, Index rows, Index first_col, Index cols) {
     const Output<T> out = raw_ ? Output<T>{} : Output<T>::of(gemm_, batch_).from(i, first_col);
+    // Tiles of nearly equal height: a last tile of one row would leave the multipliers idle.
+    const Index tiles = ceil_div(rows, kRows);
+    const Index low = rows / tiles;
     Strip<T> strip;
+    strip.prefetcher = {};
     strip.sums_stride = blocks_.sums_stride;
     strip.near = ahead_ == 0;
     // Streaming takes each block's rows of b from far apart, so that every stream is a long one.
     // That covers all blocks but the last.
-    const bool streams = strip.near && blocks_.method == Method::stream;
+    const bool streams = strip.near && blocks_.method == Method::stream && gemm_.k > blocks_.kc;
     const Index apart = streams ? (gemm_.k - kLanes<T>) / blocks_.kc : 0;
     for (Index p = 0, block = 0; p < gemm_.k; p += strip.depth, ++block) {
       const bool last = gemm_.k - p < blocks_.kc + kLanes<T>;
@@ -176,11 +199,10 @@ class Multiplier {
                                strip.first && last && first_col > 0);
       strip.a_stride = a.row;
       for (Index j = 0; j < cols; j += strip.cols) {
-        strip.prefetcher = prefetcher(p, first_col + j, first_col, cols);
-        const Method method = aim_at_b(strip, b.from(0, j), cols - j);
-        // Tiles of nearly equal height: a last tile of one row would leave the multipliers idle.
-        const Index tiles = ceil_div(rows, kRows);
-        const Index low = rows / tiles;
+        if (!strip.near) strip.prefetcher = prefetcher(i, p, first_col + j, first_col, cols);
+        const bool kept = i > 0 && strip.first && last && gemm_.n <= blocks_.nb &&
+                          blocks_.method == Method::packed;
+        const Method method = aim_at_b(strip, b.from(0, j), cols - j, kept);
         for (Index tile = 0, row = 0; tile < tiles; ++tile) {
           const Index height = low + (tile < rows - low * tiles ? 1 : 0);
           strip.a = a.at(row, 0);
@@ -203,7 +225,7 @@ class Multiplier {
   }
 
   // Points the strip at the next block of b, packing it if need be, and says which tile reads it.
-  Method aim_at_b(Strip<T>& strip, Matrix<const T> b, Index cols_left) {
+  Method aim_at_b(Strip<T>& strip, Matrix<const T> b, Index cols_left, bool already_packed) {
     constexpr Index kPanel = kWidth * kLanes<T>;
     strip.cols = lesser(blocks_.nb, cols_left);
     strip.b = b.data;
@@ -217,7 +239,8 @@ class Multiplier {
       strip.b_panel = kPanel;
       return Method::stream;
     }
-    pack_panels<T, kWidth>(b, strip.depth, strip.cols, buffer<Sum>(blocks_.b_at));
+    if (!already_packed)
+      pack_panels<T, kWidth>(b, strip.depth, strip.cols, buffer<Sum>(blocks_.b_at));
     strip.b = buffer<Sum>(blocks_.b_at);
     strip.b_panel = kPanel * strip.depth;
     return Method::packed;

@@ -21,7 +21,7 @@ GT_INLINE void prefetch_near(const void* address, Index bytes) {
   }
 }
 
-// Walks the cache lines of a block of b. Prefetching never faults, so a block may end outside b.
+// Walks the cache lines of a block. Prefetching never faults, so it may end outside its operand.
 struct Prefetcher {
   std::uintptr_t block;
   const Index* line;  // byte offsets into the block

@@ -105,7 +105,12 @@ GT_INLINE void store(BFloat16* to, Floats value) {
   const Words rounded = (bits + 0x7fffU + ((bits >> 16U) & 1U)) >> 16U;
   // NOLINTNEXTLINE(misc-redundant-expression): true for NaN
   const Words words = value != value ? Words{} + 0x7fc0U : rounded;
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  const auto both = bits_as<__m256i>(words);
+  write(to, _mm_packus_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1)));
+#else
   write(to, __builtin_convertvector(words, HalfWords));
+#endif
 }
 
 GT_INLINE Floats load(const Float16* from) {

@@ -128,7 +128,7 @@ def fleet(
     dtype: tune.Dtype = "float32",
     batch: tune.Batch = 1,
     bias: tune.Bias = False,
-    device: Annotated[str, typer.Option(help="cpu, or cuda for every GPU.")] = "cpu",
+    device: tune.DeviceName = "cpu",
     as_json: JsonFlag = False,
 ) -> None:
     """Tune a list on every device of a Ray cluster, into this machine's store."""

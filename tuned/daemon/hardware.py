@@ -107,7 +107,7 @@ class Cpu(Hardware):
     def refusal(self, problem: Problem, config: Config) -> str | None:
         if ITEM_SIZES[problem.dtype] == 1 or problem.out_dtype or problem.tf32:
             what = "tf32" if problem.tf32 else f"{problem.dtype} to {problem.out_dtype}"
-            return f"the CPU does not multiply {what}: use --device cuda, or another dtype"
+            return f"the CPU does not multiply {what}: choose another dtype"
         if problem.flops > config.cpu.max_teraflop * 1e12:
             return (
                 f"it takes {problem.flops / 1e12:.3g} TFLOP, which is too large for the limit of "

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -17,7 +18,7 @@ from tuned.daemon.runner import Runner
 from tuned.daemon.scheduler import Scheduler
 from tuned.daemon.store import Store
 from tuned.daemon.watchdog import Watchdog
-from tuned.errors import BadInput, StoreError
+from tuned.errors import BadInput, Refused, StoreError
 
 _BEAT_S = 1
 
@@ -44,8 +45,10 @@ class Service:
 
     def runner(self, name: str) -> Runner:
         """Raises BadInput or Refused if there is no such device."""
+        if re.fullmatch(r"cuda(:\d+)?", name):
+            raise Refused("this version has no GPU backend: use --device cpu", "no_device")
         if name not in self.runners:
-            raise BadInput(f"unknown device {name!r}: use cpu, cuda or cuda:N", "unknown_device")
+            raise BadInput(f"unknown device {name!r}: use cpu", "unknown_device")
         return self.runners[name]
 
     def _add(self, hardware: Hardware) -> None:
