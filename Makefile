@@ -36,7 +36,7 @@ $(VENV)/.torch:
 	  if found=$$($(PYTHON) -c 'import torch; print(torch.__path__[0] + "/..")' 2>/dev/null); then \
 	    echo "$$found" > $$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/torch.pth; \
 	  else echo "Installing torch 2.13.0"; $(PIP) torch==2.13.0; fi; }
-	$(PIP) scikit-build-core pybind11 setuptools-scm cmake ninja
+	$(PIP) scikit-build-core pybind11 setuptools-scm cmake ninja numpy
 	@touch $@
 
 $(VENV)/.built: $(VENV)/.torch $(NATIVE)
@@ -44,11 +44,10 @@ $(VENV)/.built: $(VENV)/.torch $(NATIVE)
 	PATH="$(abspath $(BIN)):$$PATH" $(PIP) --no-build-isolation --editable .
 	@touch $@
 
-# The vendors' packages go in a folder of their own, which only the tests that need them look at.
+# amdsmi goes in a folder of its own, which only the tests that need it look at.
 $(VENV)/.dev: $(VENV)/.torch requirements-dev.txt
 	$(PIP) -r requirements-dev.txt
-	$(PIP) --no-deps --upgrade --target $(VENV)/vendor amdsmi==7.0.2 \
-	  nvidia-cublas==13.1.1.3 'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*'
+	$(PIP) --no-deps --upgrade --target $(VENV)/vendor amdsmi==7.0.2
 	@touch $@
 
 clean:

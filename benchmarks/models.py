@@ -140,9 +140,7 @@ def compiled(rounds: int) -> None:
         times = interleave(sides, 3 * rounds)
         for side, wait in waits.items():
             speedup = ratio(times["stock"], times[side])
-            print(
-                f"MiniLM 1x16, {dtype}, {side}: {speedup:.2f}x, first fast answer after {wait:.0f} s"
-            )
+            print(f"MiniLM 1x16, {dtype}, {side}: {speedup:.2f}x, fast after {wait:.0f} s")
 
 
 @torch.no_grad()
@@ -166,6 +164,7 @@ def overhead(rounds: int) -> None:
 
     times = interleave({"off": sampler(call, tuned.disable), "on": sampler(call, tuned.enable)}, 31)
     added = statistics.median(on - off for off, on in zip(times["off"], times["on"], strict=True))
+    print(f"the call itself: {statistics.median(times['off']) * 1e3:.2f} us")
     verdict("added to a call that is passed on, us", added * 1e3, at_most=0.3)
 
 
@@ -187,11 +186,15 @@ def never_idle(rounds: int) -> None:
             break
     results = list(client.results())
     arrived = max(result.created or 0 for result in results) - start
+    quiet = time.time()
+    while any(result.provisional for result in client.results()) and time.time() - quiet < 90:
+        time.sleep(2)
+    left = sum(result.provisional for result in client.results())
+    print(f"{left} were still provisional after {time.time() - quiet:.0f} s of quiet")
     client.stop()
-    alone = [seconds(lambda: generate(model, tokens(4, 16), 4)) for _ in range(len(steps) // 4)]
-    print(
-        f"{len(results)} of {len(tuned.stats().untuned)} shapes tuned, {sum(r.provisional for r in results)} provisional"
-    )
+    alone = [seconds(lambda: generate(model, tokens(4, 16), 4)) for _ in range(len(steps) // 8)]
+    seen, provisional = len(tuned.stats().untuned), sum(r.provisional for r in results)
+    print(f"{len(results)} of {seen} shapes tuned, {provisional} provisional")
     verdict("seconds until the last result", arrived, at_most=300)
     # Against its own typical step: tuning is in bursts, and the machine's speed drifts.
     lost = [1 - statistics.median(some) / statistics.mean(some) for some in (steps, alone)]

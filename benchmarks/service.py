@@ -23,7 +23,7 @@ from harness import interleave, percentile, ratio, seconds, verdict
 import tuned
 from tuned import Problem
 from tuned.formats import Defaults, read_sources
-from tuned.protocol import Bundle
+from tuned.protocol import Bundle, WorkerHealth
 
 T = TypeVar("T")
 SMALL = Problem.linear(4, 64, 64)
@@ -97,10 +97,7 @@ def chaos() -> None:
             if len(client.jobs()) < 40:
                 jobs += client.submit([Problem.mm(*next(sizes), 8) for _ in range(6)])
             # Most kills wait for a worker to be at work, or nothing would ever be finished.
-            state = "tuning" if rng.random() < 0.7 else None
-            worker = until(
-                lambda: [w for w in client.health().workers if state in (None, w.state)]
-            )[0]  # noqa: B023
+            worker = a_worker(client, "tuning" if rng.random() < 0.7 else None)
             time.sleep(rng.random() * 0.1)
             finished |= {
                 result.key: result.created for result in client.results() if not result.provisional
@@ -122,6 +119,10 @@ def chaos() -> None:
         verdict("results lost", len(finished.items() - stored.items()), at_most=0)
         verdict("innocent candidates quarantined", len(client.quarantine()), at_most=0)
     verdict("orphans", sum(not has_ended(pid) for pid in seen), at_most=0)
+
+
+def a_worker(client: tuned.Client, state: str | None) -> WorkerHealth:
+    return until(lambda: [w for w in client.health().workers if state in (None, w.state)])[0]
 
 
 def has_ended(pid: int) -> bool:

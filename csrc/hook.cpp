@@ -70,23 +70,19 @@ bool is_plain(const T& tensor) {
 }
 
 // The tensor as [batch, rows, cols], if it has that shape or, with `broadcast`, expands to it.
-bool view_as(const Tensor& tensor, int dims, std::array<Index, 3> shape, bool broadcast,
-             View& view) {
+[[gnu::always_inline]] inline bool view_as(const Tensor& tensor, int dims,
+                                           std::array<Index, 3> shape, bool broadcast, View& view) {
   const auto sizes = tensor.sizes();
   const auto strides = tensor.strides();
   const int given = static_cast<int>(sizes.size());
-  if (given > dims || (given < dims && !broadcast)) return false;
-  std::array<Index, 3> steps{};
-  for (int axis = 0; axis < given; ++axis) {
-    const int place = 3 - given + axis;
-    if (sizes[axis] == shape[place]) {
-      steps[place] = strides[axis];
-    } else if (sizes[axis] != 1 || !broadcast) {
-      return false;
-    }
-  }
-  view = {nullptr, steps[0], steps[1], steps[2]};
-  return true;
+  const auto fits = [&](int place, Index& stride) {
+    const int axis = given - 3 + place;
+    const bool spans = axis >= 0 && sizes[axis] == shape[place];
+    stride = spans ? strides[axis] : 0;
+    return spans || axis < 0 || (broadcast && sizes[axis] == 1);
+  };
+  return (given == dims || (given < dims && broadcast)) && fits(0, view.batch) &&
+         fits(1, view.row) && fits(2, view.col);
 }
 
 // PyTorch refuses a scalar that overflows the tensors' type, so the limit is float16's.
@@ -97,7 +93,7 @@ bool read_scalar(const Scalar* scalar, double& value) {
 }
 
 // Fills in everything but the addresses, or says why the call is not ours.
-std::optional<Bypass> describe(const Call& call, Gemm& gemm) {
+[[gnu::always_inline]] inline std::optional<Bypass> describe(const Call& call, Gemm& gemm) {
   for (const Tensor* tensor : {&call.a, &call.b, call.addend, call.out}) {
     if (tensor == nullptr) continue;
     if (!tensor->defined() || tensor->numel() == 0) return Bypass::shape;

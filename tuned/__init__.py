@@ -14,12 +14,12 @@ from tuned.errors import (
     TunedError,
     TuningFailed,
 )
-from tuned.problem import Problem
-from tuned.results import Result
 
 if TYPE_CHECKING:
     from tuned.client import Client
     from tuned.hook import Stats, disable, enable, freeze, stats, wait
+    from tuned.problem import Problem
+    from tuned.results import Result
 
 __all__ = [
     "BadInput",
@@ -39,10 +39,13 @@ __all__ = [
     "wait",
 ]
 
+_HOMES = {"Client": "tuned.client", "Problem": "tuned.problem", "Result": "tuned.results"}
+
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("gemm-tuned")
     if name in __all__:
-        return getattr(import_module("tuned.client" if name == "Client" else "tuned.hook"), name)
+        value = globals()[name] = getattr(import_module(_HOMES.get(name, "tuned.hook")), name)
+        return value
     raise AttributeError(f"module 'tuned' has no attribute {name!r}")

@@ -95,7 +95,8 @@ class Memory(_Section, frozen=True):
         Meta(
             ge=16,
             le=2**30,
-            description="A worker that takes this much more than its job needs is stopped.",
+            description="A worker that takes this much more than its job needs is stopped; "
+            "sooner, if that is over half of the free memory.",
         ),
     ] = 1024
     recycle_mb: Annotated[

@@ -14,6 +14,7 @@ from tuned import paths
 from tuned.errors import DaemonUnavailable
 
 _START_TIMEOUT_S = 60
+_HANDOVER_S = 5
 _LOG_BYTES = 8 * 2**20
 # What `run` and systemd say to one process, which its helpers must not hear.
 _PRIVATE = ("GEMM_TUNED_RUN", "NOTIFY_SOCKET", "LISTEN_", "WATCHDOG_")
@@ -47,8 +48,7 @@ def start_daemon(path: Path, environment: Mapping[str, str] | None = None) -> No
         with path.with_name(f"{path.name}.start").open("w") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
             try:
-                if not is_listening(path):
-                    _spawn(path, environment or helper_environment())
+                _spawn_until_one_listens(path, environment or helper_environment())
             finally:  # closing is not enough if the program has forked meanwhile
                 fcntl.flock(turn, fcntl.LOCK_UN)
     except DaemonUnavailable:
@@ -57,6 +57,17 @@ def start_daemon(path: Path, environment: Mapping[str, str] | None = None) -> No
         raise DaemonUnavailable(
             f"cannot start a daemon: {error}. Check GEMM_TUNED_SOCKET and GEMM_TUNED_STATE_DIR"
         ) from None
+
+
+def _spawn_until_one_listens(path: Path, environment: Mapping[str, str]) -> None:
+    """Another daemon may hold the lock and not listen: it is starting, or stopping."""
+    deadline = time.monotonic() + _HANDOVER_S
+    while not is_listening(path):
+        try:
+            _spawn(path, environment)
+        except DaemonUnavailable as error:
+            if "already running" not in str(error) or time.monotonic() > deadline:
+                raise
 
 
 def _spawn(path: Path, environment: Mapping[str, str]) -> None:

@@ -53,14 +53,19 @@ class View(NamedTuple):
     @property
     def extent(self) -> int:
         """The elements from the first to the last, gaps included."""
-        if 0 in self.shape:
-            return 0
-        return 1 + sum((size - 1) * stride for size, stride in zip(*self, strict=True))
+        (batch, rows, cols), (between, row, col) = self
+        return (
+            batch
+            and rows
+            and cols
+            and 1 + (batch - 1) * between + (rows - 1) * row + (cols - 1) * col
+        )
 
     @property
     def significant(self) -> tuple[int | None, ...]:
         """The strides, less those that no element's address depends on."""
-        return tuple(stride if size > 1 else None for size, stride in zip(*self, strict=True))
+        (batch, rows, cols), (between, row, col) = self
+        return between if batch > 1 else None, row if rows > 1 else None, col if cols > 1 else None
 
     @property
     def by_columns(self) -> bool:
@@ -123,12 +128,21 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if self.op not in ("linear", "mm"):
             raise BadInput(f"unknown op {self.op!r}: use linear or mm")
-        for name, size in zip(Sizes._fields, self.sizes, strict=True):
+        for name, size in ("batch", self.batch), ("m", self.m), ("n", self.n), ("k", self.k):
             if type(size) is not int or not 0 <= size <= MAX_SIZE:
                 raise BadInput(f"{name} is {size!r}: use a whole number from 0 to {MAX_SIZE}")
         if type(self.bias) is not bool:
             raise BadInput(f"bias is {self.bias!r}: use true or false")
-        self._settle_types()
+        # Lists are long and mostly plain, so a plain problem skips the checks that cannot fail.
+        options = (self.tf32, self.b_dtype, self.out_dtype, self.scaling)
+        if ITEM_SIZES.get(self.dtype, 1) == 1 or options != (UNSET,) * 4:
+            self._settle_types()
+        strides = (self.a_strides, self.b_strides, self.out_strides)
+        if (
+            strides == (UNSET,) * 3
+            and self.batch * max(self.m, self.n, self.k) ** 2 * 8 <= MAX_BYTES
+        ):
+            return
         for name in ("a_strides", "b_strides", "out_strides"):
             self._settle_strides(name)
         views = self.views

@@ -9,6 +9,8 @@ from tuned.results import Environment, Mode, Result, Span
 
 MAX_BODY_BYTES = 4 * 2**20
 MAX_PROBLEMS = 1000
+RETRY_FAILED_S = 600
+"""How long a program's miss is left alone after its job has failed."""
 
 _Batch = msgspec.Meta(max_length=MAX_PROBLEMS)
 _Text = Annotated[str, msgspec.Meta(max_length=2000)]

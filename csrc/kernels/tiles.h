@@ -35,6 +35,7 @@ struct Prefetcher {
     do {
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
       __builtin_prefetch(reinterpret_cast<const void*>(block + *line), 0, 2);
+      asm("" : "+r"(line));  // or the compiler works out its last value again, at some length
     } while (++line < stop);
   }
 };

@@ -48,7 +48,8 @@ void bypassed(Bypass reason) { add(bypasses[static_cast<int>(reason)], 1); }
 Sizes sizes_of(const Gemm& gemm) { return {gemm.batch, gemm.m, gemm.n, gemm.k}; }
 
 // 0 by rows, 1 by columns, plus 2 if one matrix serves the whole batch.
-std::optional<Index> layout_of(const View& view, Index batch, Index rows, Index cols) {
+[[gnu::always_inline]] inline std::optional<Index> layout_of(const View& view, Index batch,
+                                                             Index rows, Index cols) {
   const Index shared = batch > 1 && view.batch == 0 ? 2 : 0;
   if ((cols == 1 || view.col == 1) && (rows == 1 || view.row >= cols)) return shared;
   if ((rows == 1 || view.row == 1) && view.col >= rows) return shared + 1;
@@ -60,7 +61,8 @@ struct Bucket {
   Sizes low;
 };
 
-std::optional<Bucket> bucket_of(const Gemm& gemm, Mode mode, bool wide) {
+[[gnu::always_inline]] inline std::optional<Bucket> bucket_of(const Gemm& gemm, Mode mode,
+                                                              bool wide) {
   const auto a = layout_of(gemm.a, gemm.batch, gemm.m, gemm.k);
   const auto b = layout_of(gemm.b, gemm.batch, gemm.k, gemm.n);
   const auto d = layout_of(gemm.d, gemm.batch, gemm.m, gemm.n);
@@ -70,6 +72,7 @@ std::optional<Bucket> bucket_of(const Gemm& gemm, Mode mode, bool wide) {
   // Tokens are rows, except in a weight's gradient, where a is by columns and they are summed over.
   const int tokens = *a == 1 ? 3 : 1;
   bool exact = false;
+#pragma GCC unroll 4
   for (int axis = 0; axis < 4; ++axis) {
     key[axis] = low[axis];
     if (low[axis] <= 2) continue;
@@ -82,10 +85,8 @@ std::optional<Bucket> bucket_of(const Gemm& gemm, Mode mode, bool wide) {
   }
   const Index flags = (gemm.beta != 0 ? 2 : 0) + (mode.onednn ? 1 : 0);
   key[4] = Index{mode.threads} * 2 + (exact ? 1 : 0);
-  for (const Index field :
-       {*a, *b, *d, static_cast<Index>(gemm.dtype), flags, Index{mode.precision}}) {
-    key[4] = key[4] * 4 + field;
-  }
+  key[4] = ((key[4] * 4 + *a) * 4 + *b) * 4 + *d;
+  key[4] = ((key[4] * 4 + static_cast<Index>(gemm.dtype)) * 4 + flags) * 4 + mode.precision;
   return bucket;
 }
 

@@ -34,7 +34,7 @@ def _file_stamp(path: str | None) -> tuple[int, int, int] | None:
 def installation_stamp() -> str:
     """Changes whenever a worker might report another environment than the last one did."""
     modules = [find_spec(name) for name in ("torch", "tuned._native")]
-    prefixes = ("OMP_", "MKL_", "ATEN_", "CUDA_", "HIP_", "ROCR_")
+    prefixes = ("OMP_", "MKL_", "ATEN_")
     return digest(
         sys.executable,
         [_file_stamp(spec.origin if spec else None) for spec in modules],

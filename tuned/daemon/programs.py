@@ -53,7 +53,7 @@ async def _queue(
                 return "settled"
             task.background &= stored is None  # verifying takes moments, and need not be in quiet
             refusal = device.refusal(msgspec.structs.replace(task, background=True), memory)
-            if refusal or task.identity in runner.failures:
+            if refusal or runner.failures.get(task.identity, 0) > time.monotonic():
                 return "failed"
             # Half of the queue is kept for those who ask and wait.
             if jobs.room_for(service, caller) == 0 or (

@@ -17,7 +17,7 @@ from tuned.daemon.journal import nap
 from tuned.daemon.scheduler import Scheduler, Task, Ticket
 from tuned.daemon.trial import Trial
 from tuned.errors import Refused, StoreError, TunedError
-from tuned.protocol import Job
+from tuned.protocol import RETRY_FAILED_S, Job
 from tuned.results import Environment, Mode, Result
 from tuned.units import size
 
@@ -36,14 +36,15 @@ class Runner:
         self.ticket: Ticket | None = None
         self.waiting_for: str | None = None
         self.short_of_memory: str | None = None
-        self.failures: dict[str, None] = {}
-        """The identities of tasks that failed lately, so that programs do not report them again."""
+        self.failures: dict[str, float] = {}
+        """By a task's identity, until when programs' reports of it are turned away."""
         self.wake = asyncio.Event()
         self._scheduler = scheduler
         self._answers_to = answers_to
         self._asked: list[asyncio.Future[Environment]] = []
         self._last_job = time.monotonic()
         self._rest_until = 0.0
+        self._settling = False
         self._short_since: float | None = None
 
     def environment(self) -> "asyncio.Future[Environment]":
@@ -144,7 +145,7 @@ class Runner:
         if not stored:
             return min(pauses, default=None)
         mode = stored.mode or Mode()
-        if (stored.unverified or quiet_s >= _SETTLE_AFTER_S or self._rest_until < 0) and (
+        if (stored.unverified or quiet_s >= _SETTLE_AFTER_S or self._settling) and (
             await self.device.hardware.is_idle(mode)
         ):
             task = Task(stored.problem, self.device.name, mode, stored.bucket)
@@ -156,14 +157,13 @@ class Runner:
             result = await self._run(ticket, gentle=False)
             if result.state != "done" or result.key != stored.key:
                 await self.device.store.leave_unsettled(stored.key)
-            if not result.provisional:  # it is still quiet, so the next need not wait
-                self._rest_until = -1
+            self._settling = not result.provisional  # it is still quiet: the next need not wait
             return 0
         return min([*pauses, _SETTLE_AFTER_S / 2])
 
     async def _run(self, ticket: Ticket, gentle: bool) -> Result:
         self.ticket, self.waiting_for = ticket, None
-        self._rest_until = max(self._rest_until, 0)
+        self._settling = False
         self._scheduler.move(ticket, "running")
         self.device.journal.note("job started", job=ticket.id, problem=str(ticket.task.problem))
         environment = None
@@ -196,7 +196,7 @@ class Runner:
             with contextlib.suppress(StoreError):
                 await store.finish_jobs([Job(ticket.id, "failed", problem, result)])
         if result.state != "done":
-            self.failures[ticket.task.identity] = None
+            self.failures[ticket.task.identity] = time.monotonic() + RETRY_FAILED_S
             if len(self.failures) > _KEPT_FAILURES:
                 del self.failures[next(iter(self.failures))]
         self._scheduler.move(ticket, result.state, result)

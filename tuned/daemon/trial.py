@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _MOST_UNEXPLAINED = 10
 _PHASE_TIMEOUT_S = 30
+_LEAST_SLACK = 128 * 2**20
 _GENTLE_BUDGET_S = 0.4
 _DEATH_VERDICTS: dict[str, Verdict] = {
     "crash": "crashed",
@@ -116,12 +117,16 @@ class Trial:
         largest = task.problem.resized(task.bucket.high) if task.bucket else task.problem
         floor, added = device.config.tuning.candidate_timeout_s, device.hardware.timeout_s(largest)
         memory = device.hardware.task_bytes(task) + 2 * device.rotation_bytes(task)
+        # Where memory is short, a runaway must be caught while it can still be blamed.
+        slack, spare = device.config.memory.runaway_mb * 2**20, device.spare_bytes()
+        if spare is not None:
+            slack = min(slack, max((spare - memory) // 2, _LEAST_SLACK))
         assignment = Assignment(
             since=time.monotonic(),
             subject=str(task.problem),
             candidate_timeout_s=floor + added,
             timeout_s=max(floor, _PHASE_TIMEOUT_S) + 4 * added,
-            memory_bytes=memory + device.config.memory.runaway_mb * 2**20,
+            memory_bytes=memory + slack,
         )
         if self._ticket.state == "cancelled":
             raise TuningFailed("cancelled", "cancelled")

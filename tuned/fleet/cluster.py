@@ -56,8 +56,8 @@ def tune(
     problems: list[Problem], device: str, address: str | None, client: Client, notify: Notify
 ) -> Iterator[tuple[int, Result]]:
     """Yields each problem's place in the list and its result, in order: one for each group."""
-    if device not in ("cpu", "cuda"):
-        raise BadInput(f"a fleet uses every device of a kind: use cpu or cuda, not {device!r}")
+    if device != "cpu":
+        raise BadInput(f"a fleet tunes on its nodes' CPUs, not on {device!r}: use --device cpu")
     settings = encode(config.load())
     with _connected(address):
         fleet = Fleet(problems, client, notify)
@@ -96,17 +96,13 @@ class Fleet:
     def start(self, device: str, settings: bytes) -> None:
         actor_class: Any = ray.remote(Node)
         for node in ray.nodes():  # type: ignore[no-untyped-call]
-            cores, gpus = (int(node["Resources"].get(kind, 0)) for kind in ("CPU", "GPU"))
-            # A CPU is reserved whole, since other work on it would spoil the timing.
-            wanted = {"num_cpus": cores} if device == "cpu" else {"num_cpus": 0, "num_gpus": 1}
-            count = (min(cores, 1) if device == "cpu" else gpus) if node["Alive"] else 0
-            for index in range(count):
+            if node["Alive"] and (cores := int(node["Resources"].get("CPU", 0))):
                 here = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-                actor = actor_class.options(scheduling_strategy=here, **wanted).remote()
+                # It is reserved whole, since other work on it would spoil the timing.
+                actor = actor_class.options(scheduling_strategy=here, num_cpus=cores).remote()
                 name = f"{node['NodeManagerHostname']} ({node['NodeID'][:8]}) {device}"
-                member = _Member(name if device == "cpu" else f"{name}:{index}", actor)
-                self.members.append(member)
-                self._calls[actor.start.remote(device, settings)] = member, "start"
+                self.members.append(_Member(name, actor))
+                self._calls[actor.start.remote(device, settings)] = self.members[-1], "start"
         deadline = time.monotonic() + _START_S
         while self._calls and time.monotonic() < deadline:
             self._collect()

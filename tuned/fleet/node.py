@@ -77,8 +77,5 @@ class Node:
         self._told.update(remote.quarantine)
         await sharing.hear_from_peers(self._service, remote)
 
-    async def findings(self) -> bytes:
-        return msgspec.json.encode(self._service.watchdog.findings)
-
     async def stop(self) -> None:
         await self._stack.aclose()

@@ -34,18 +34,17 @@ class Blas(NamedTuple):
 
     def problem(self, dtype: str, **more: object) -> Problem:
         batch, m, n, k = self.batch, self.m, self.n, self.k
-        shapes = ((batch, k, m), (batch, n, k), (batch, n, m))
-        right, left, out = map(
-            _view, "abc", shapes, (*self.transposed, False), self.lds, self.strides
-        )
-        op = "linear" if self.transposed[0] else "mm"
-        held = (left, right.transposed if self.transposed[0] else right, out)
-        # Strides that no address depends on are kept too, so that the key can be written back.
-        strides = {
-            name: view.strides[batch == 1 :]
-            for name, view in zip(("a_strides", "b_strides", "out_strides"), held, strict=True)
-            if view.strides[batch == 1 :] != View.compact(view.shape).strides[batch == 1 :]
+        (right_t, left_t), lds, between = self.transposed, self.lds, self.strides
+        # Each tensor as PyTorch holds it: a transposed A is a linear layer's weight, by rows.
+        held = {
+            "b_strides": _strides(
+                "a", batch, *((m, k) if right_t else (k, m)), False, lds[0], between[0]
+            ),
+            "a_strides": _strides("b", batch, n, k, left_t, lds[1], between[1]),
+            "out_strides": _strides("c", batch, n, m, False, lds[2], between[2]),
         }
+        strides = {name: given for name, given in held.items() if given}
+        op = "linear" if right_t else "mm"
         return Problem(op, n, m, k, dtype, batch, **strides, **more)  # type: ignore[arg-type]
 
     @classmethod
@@ -62,10 +61,16 @@ class Blas(NamedTuple):
         return cls((right_t, left_t), *sizes, (lda, ldb, ldc), strides)
 
 
-def _view(
-    name: str, shape: tuple[int, int, int], transposed: bool, ld: int | None, stride: int | None
-) -> View:
-    batch, rows, cols = shape
+def _strides(
+    name: str,
+    batch: int,
+    rows: int,
+    cols: int,
+    transposed: bool,
+    ld: int | None,
+    stride: int | None,
+) -> tuple[int, ...] | None:
+    """None if contiguous. A stride that no address depends on is kept, for writing the key back."""
     lines, length = (cols, rows) if transposed else (rows, cols)
     ld = length if ld is None else ld
     if ld < length and lines > 1:
@@ -74,7 +79,8 @@ def _view(
         # The most compact layout: side by side within a line if the matrices fit, else stacked.
         side_by_side = lines == 1 or ld >= batch * length
         stride = length if side_by_side else ld * lines
-    return View(shape, (stride, 1, ld) if transposed else (stride, ld, 1))
+    strides = ((stride, 1, ld) if transposed else (stride, ld, 1))[batch == 1 :]
+    return None if strides == (rows * cols, cols, 1)[batch == 1 :] else strides
 
 
 def _leading(view: View, prefer_transposed: bool) -> tuple[bool, int]:

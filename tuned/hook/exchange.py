@@ -10,7 +10,7 @@ from tuned.errors import DaemonUnavailable, TunedError
 from tuned.hook.table import miss_of, table
 from tuned.hook.warn import warn_once
 from tuned.native import _native, cpu_environment
-from tuned.protocol import MAX_PROBLEMS, Miss, Sync, Synced, Use
+from tuned.protocol import MAX_PROBLEMS, RETRY_FAILED_S, Miss, Sync, Synced, Use
 from tuned.transport import Transport
 
 _TIMEOUT_S = 5
@@ -44,13 +44,15 @@ class Exchange:
             return launcher.is_listening(self._transport.path)
         return False
 
-    def start_daemon(self) -> None:
+    def start_daemon(self) -> bool:
         # A launcher's thread limit is for this process; the daemon's default must stay torch's.
         environment = launcher.helper_environment("OMP_NUM_THREADS", "MKL_NUM_THREADS")
         try:
             launcher.start_daemon(self._transport.path, environment)
         except DaemonUnavailable as error:
             warn_once(f"{error}. Nothing is tuned until a daemon answers.")
+            return False
+        return True
 
     def run(
         self, urgent: bool = False, last: bool = False, extra: list[Miss] | None = None
@@ -73,8 +75,8 @@ class Exchange:
             self._uses_due = now + _USES_S
             self._used.update({t.id: (t.tuned_calls, t.saved_seconds) for t in used})
         for tally, fate in zip(due, reply.misses, strict=False):
-            over = fate in ("settled", "failed")
-            self._due[tally.id] = float("inf") if over else now + _REPEAT_S
+            pauses = {"settled": float("inf"), "failed": RETRY_FAILED_S}
+            self._due[tally.id] = now + pauses.get(fate, _REPEAT_S)
         self.mismatch = reply.mismatch
         if self.mismatch:
             warn_once(

@@ -137,13 +137,14 @@ class Session:
         finished, abandoned = threading.Event(), threading.Event()
 
         def hurry() -> None:
-            if self._may_start and not exchange.has_daemon():
-                exchange.start_daemon()
             again = self._provisional_in_use()
             while not abandoned.is_set() and not exchange.mismatch:
+                if self._may_start and not (exchange.has_daemon() or exchange.start_daemon()):
+                    return
                 with exchange.turn:
                     if exchange.run(urgent=True, extra=again):
-                        return finished.set()
+                        finished.set()
+                        return
                 if exchange.answered:
                     again = [msgspec.structs.replace(miss, refresh=False) for miss in again]
                 time.sleep(_URGENT_PERIOD_S)
