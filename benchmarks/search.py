@@ -33,7 +33,7 @@ def against_exhaustive(results: list[tuned.Result]) -> None:
     for result in results:
         calls = Calls(result.problem)
         best, winner = best_of_all(calls), result.winner or "default"
-        times = interleave({name: calls.through_hook(name) for name in (best, winner)}, 31)
+        times = interleave({name: calls.through_hook(name) for name in (best, winner)}, 61)
         gaps.append(ratio(times[winner], times[best]))
         print(f"{result.problem!s:37} {gaps[-1]:5.2f}  {winner}  {best}", flush=True)
     within = sum(gap <= 1.05 for gap in gaps) / len(gaps)

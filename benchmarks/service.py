@@ -92,10 +92,11 @@ def chaos() -> None:
     rng, sizes = random.Random(0), itertools.product(range(1, 40), repeat=2)
     with harness.scratch_daemon() as folder, tuned.Client() as client:
         use_library(folder, "none", QUICK)
-        jobs, finished, seen = [], {}, set()
+        jobs, seen = [], set()
+        finished: dict[str | None, float | None] = {}
         for _ in range(200):
             if len(client.jobs()) < 40:
-                jobs += client.submit([Problem.mm(*next(sizes), 8) for _ in range(6)])
+                jobs += client.submit([Problem.mm(m, n, 8) for m, n in itertools.islice(sizes, 6)])
             # Most kills wait for a worker to be at work, or nothing would ever be finished.
             worker = a_worker(client, "tuning" if rng.random() < 0.7 else None)
             time.sleep(rng.random() * 0.1)
@@ -135,7 +136,7 @@ def has_ended(pid: int) -> bool:
 def soak() -> None:
     dtypes = itertools.cycle(("float32", "bfloat16", "float16", "float64"))
     sizes = random.Random(0).sample(list(itertools.product(range(1, 33), repeat=3)), 2300)
-    problems = [Problem.linear(*mnk, next(dtypes)) for mnk in sizes]
+    problems = [Problem.linear(m, n, k, next(dtypes)) for m, n, k in sizes]
     with harness.scratch_daemon(QUICK), tuned.Client() as client:
         for problem in problems[:300]:
             client.tune(problem)
@@ -186,7 +187,7 @@ def scale() -> None:
 
         for name, call in (("lookup", lookup), ("health", lambda count: clients[count].health())):
             sides = {str(c): lambda c=c, call=call: seconds(lambda: call(c), 20) for c in clients}
-            times = interleave(sides, 101)  # type: ignore[arg-type]
+            times = interleave(sides, 101)
             verdict(
                 f"{name} with 100,000 results over 1,000",
                 ratio(times["100000"], times["1000"]),

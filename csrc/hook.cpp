@@ -70,8 +70,8 @@ bool is_plain(const T& tensor) {
 }
 
 // The tensor as [batch, rows, cols], if it has that shape or, with `broadcast`, expands to it.
-[[gnu::always_inline]] inline bool view_as(const Tensor& tensor, int dims,
-                                           std::array<Index, 3> shape, bool broadcast, View& view) {
+bool view_as(const Tensor& tensor, int dims, std::array<Index, 3> shape, bool broadcast,
+             View& view) {
   const auto sizes = tensor.sizes();
   const auto strides = tensor.strides();
   const int given = static_cast<int>(sizes.size());
@@ -93,7 +93,7 @@ bool read_scalar(const Scalar* scalar, double& value) {
 }
 
 // Fills in everything but the addresses, or says why the call is not ours.
-[[gnu::always_inline]] inline std::optional<Bypass> describe(const Call& call, Gemm& gemm) {
+[[gnu::flatten]] std::optional<Bypass> describe(const Call& call, Gemm& gemm) {
   for (const Tensor* tensor : {&call.a, &call.b, call.addend, call.out}) {
     if (tensor == nullptr) continue;
     if (!tensor->defined() || tensor->numel() == 0) return Bypass::shape;
@@ -149,9 +149,8 @@ bool locate(const Call& call, const Tensor& out, Gemm& gemm) {
           call.addend->strides() == out.strides());
 }
 
-Mode mode_for(DType dtype) {
-  const at::Context& context = at::globalContext();
-  Mode mode{at::in_parallel_region() ? 1 : at::get_num_threads(), 0, context.userEnabledMkldnn()};
+Mode mode_for(DType dtype, const at::Context& context) {
+  Mode mode{at::get_num_threads(), 0, context.userEnabledMkldnn()};
   if (dtype == DType::float32) {
     const auto precision =
         context.float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL);
@@ -169,14 +168,15 @@ Tensor intercept(const Call& call, const Previous& previous) {
   thread_local bool inside = false;
   if (api == nullptr || inside) return previous();
   inside = true;
-  const auto leave = c10::make_scope_exit([] { inside = false; });
+  const auto leave = c10::make_scope_exit([flag = &inside] { *flag = false; });
   Gemm gemm;
   if (const auto reason = describe(call, gemm)) {
     api->bypassed(*reason);
     return previous();
   }
-  const Mode mode = mode_for(gemm.dtype);
-  const Route route = api->find(gemm, mode, at::globalContext().deterministicAlgorithms());
+  const at::Context& context = at::globalContext();
+  const Mode mode = mode_for(gemm.dtype, context);
+  const Route route = api->find(gemm, mode, context.deterministicAlgorithms());
   if (route.tuned) {
     const std::array<Index, 3> shape{gemm.batch, gemm.m, gemm.n};
     Tensor out = call.out != nullptr

@@ -28,9 +28,10 @@ class Block(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         heads = self.attend(self.norms[0](x)).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
-        seen = nn.functional.scaled_dot_product_attention(*heads.unbind(), is_causal=True)  # type: ignore[arg-type,misc]
+        seen = nn.functional.scaled_dot_product_attention(*heads.unbind(), is_causal=True)  # type: ignore[misc]
         x = x + self.mix(seen.transpose(1, 2).flatten(2))
-        return x.add(self.feed(self.norms[1](x)))
+        fed: torch.Tensor = self.feed(self.norms[1](x))
+        return x + fed
 
 
 def milliseconds(switch: Callable[[], object], model: nn.Module, prompt: torch.Tensor) -> float:

@@ -8,7 +8,7 @@
 namespace gt {
 namespace {
 
-constexpr int kMostRounds = 30;
+constexpr int kMostRounds = 60;
 constexpr std::size_t kMostPairs = 48;
 constexpr std::size_t kEnoughPairs = 7;
 
@@ -91,7 +91,7 @@ std::optional<std::vector<Standing>> race(std::size_t contestants, const Sampler
     const auto score = [&](std::size_t contestant) { return trimmed_mean(scores[contestant]); };
     std::sort(alive.begin(), alive.end(), [&](auto a, auto b) { return score(a) < score(b); });
     // One sample may be a fluke, so the gap that drops a contestant narrows as rounds add up.
-    const double limit = score(alive.front()) + 0.01 + 0.6 / round;
+    const double limit = score(alive.front()) + 0.01 + 0.6 / std::pow(round, 0.75);
     for (; score(alive.back()) > limit; alive.pop_back()) dropped.push_back(alive.back());
   }
   alive.insert(alive.end(), dropped.rbegin(), dropped.rend());
