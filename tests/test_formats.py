@@ -24,7 +24,7 @@ def problem_of(key):
 
 
 def test_a_results_file_with_keys_of_two_eras(read):
-    listing = read((FIXTURES / "tunableop_results.csv").read_text())
+    listing = read("Our run\n" + (FIXTURES / "tunableop_results.csv").read_text())
     assert listing.complaints == []
     assert listing.problems == [
         Problem.linear(1, 40, 24, "half"),
@@ -102,7 +102,7 @@ def test_a_bad_line_is_reported_and_the_rest_go_on(read, line, words):
         "\ufeffm;n;k;DType;Bias\r\n4;1.536;24;BF16;FALSE\r\n;;;;\r\n16;48;2 048;FLOAT32;TRUE\r\n",
         "Our M N K sizes\n\n"
         "K\tbias\tN\tM\tdtype\tnote\n24\t\t1536\t4.0\tbf16\tx\n2048\tyes\t48\t16\t\n",
-        'sep=,\r"M", "N", "K",dtype,bias,\r4,"1,536",24,bf16,0,\r# why\r16,48,2048,fp32,1,\r',
+        'sep=,\r"M", "N", "K",dtype,bias,\r4,"1,536",2.40E+01,bf16,0,\r# why\r16,48,2048,fp32,1,\r',
         "| M | N | K | dtype | bias |\n|--|--|--|--|--|\n|4|1536|24|bf16|no|\n|16|48|2048|f32|y|",
         "M N K dtype bias\n 4 1536 24 bf16 n\nM N K dtype bias\n16  48 2048 float y\n"
         "4 1536 24 bf16 n",
@@ -130,6 +130,9 @@ def test_a_tables_missing_columns_come_from_the_options(read):
         ("1,4,096,8", "4 cells"),
         ("1,2.5,3", "'2.5'"),
         ("1,4.000,3", "could be 4 or thousands"),
+        ("#REF!,2,3", "'#REF!'"),
+        ("1,1.23E+05,3", "rounded"),
+        ("1,1.25E+01,3", "not a whole number"),
         ("1,,3", "n is ''"),
         ("-1,2,3", "m is -1"),
     ],

@@ -22,6 +22,8 @@ __all__ = ["Defaults", "Listing", "read_sources"]
 MAX_FILE_BYTES = 256 * 2**20
 _MAX_LINE = 10_000
 _SHAPE = re.compile(r"[xX*\N{MULTIPLICATION SIGN}]".join([r"\s*([-+]?\d{1,30})\s*"] * 3))
+# Not a spreadsheet's error, such as #REF!, nor the ### of a column that was too narrow.
+_COMMENT = re.compile(r'[ "]*(sep=|#(?!N/A|[A-Z/0]+[!?]|#+"?[,;\t]))')
 _KNOWN = (
     "a TunableOp file, a table with M, N and K columns, hipblaslt-bench or rocblas-bench command "
     "lines, or one MxNxK a line"
@@ -94,7 +96,7 @@ def _read_file(source: str, defaults: Defaults) -> Iterator[tuple[str, Problem |
     start, reader = _recognise(name, lines, defaults)
     found = False
     for number, line in enumerate(lines[start:], start + 1):
-        if not line.strip(' \t,;|"\xa0') or line.lstrip(' "').startswith("#"):
+        if not line.strip(' \t,;|"\xa0') or _COMMENT.match(line):
             continue
         try:
             if len(line) > _MAX_LINE:
@@ -120,8 +122,9 @@ def _recognise(name: str, lines: list[str], defaults: Defaults) -> tuple[int, Li
                 raise BadInput(f"{name} is {grammar}. `tune` reads {_KNOWN}")
         for recognise in (tunableop.reader, bench.reader, table.reader, _shapes):
             if reader := recognise(line, defaults):
-                # Only a table has a title; in the other grammars, what came before is a bad line.
-                return (index if recognise is table.reader else 0), reader
+                # Above a header stands a title. With no header, what came before is a bad line.
+                is_header = recognise is table.reader or "validator" in line.lower()
+                return (index if is_header else 0), reader
     if not first:
         raise BadInput(f"{name} is empty")
     raise BadInput(f"{name} is not {_KNOWN}: it starts with {first[:60]!r}")

@@ -23,6 +23,7 @@ _TRUTH = {
 _WHOLE = re.compile(r"([-+]?\d{1,30})(?:[.,]0{1,2})?")
 # A size is whole, so a mark before exactly three digits groups them, unless they are all zeros.
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[,.' _\xa0\u202f\u2019]\d{3}){1,9}(?=(?:[.,]0{1,2})?$)")
+_SCIENTIFIC = re.compile(r"(\d)(?:[.,](\d{1,30}))?[eE]\+?(\d{1,2})")
 _AMBIGUOUS = re.compile(r"\d{1,3}\.000")
 
 
@@ -45,6 +46,12 @@ def _size(name: str, text: str) -> int:
         return int(whole[1])
     if _AMBIGUOUS.fullmatch(text):
         raise BadInput(f"{name} is {text}, which could be {text[:-4]} or thousands: drop the point")
+    if scientific := _SCIENTIFIC.fullmatch(text):
+        digits, length = scientific[1] + (scientific[2] or ""), int(scientific[3]) + 1
+        if len(digits) < length:
+            raise BadInput(f"{name} is {text}, which may have been rounded: write all its digits")
+        if not digits[length:].strip("0"):
+            return int(digits[:length])
     if grouped := _GROUPED.match(text):
         return int(re.sub(r"\D", "", grouped[0]))
     raise BadInput(f"{name} is {text[:40]!r}, which is not a whole number")
