@@ -30,8 +30,8 @@ class Block(nn.Module):
         heads = self.attend(self.norms[0](x)).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
         seen = nn.functional.scaled_dot_product_attention(*heads.unbind(), is_causal=True)  # type: ignore[misc]
         x = x + self.mix(seen.transpose(1, 2).flatten(2))
-        x = x + self.feed(self.norms[1](x))
-        return x
+        out: torch.Tensor = x + self.feed(self.norms[1](x))
+        return out
 
 
 def milliseconds(switch: Callable[[], object], model: nn.Module, prompt: torch.Tensor) -> float:

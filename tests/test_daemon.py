@@ -8,14 +8,14 @@ import sqlite3
 import subprocess
 import urllib.error
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import psutil
 import pytest
 from support.site import COMMAND, is_gone, until
 
-from tuned import DaemonUnavailable, Problem, Refused, StoreError, TuningFailed
+from tuned import Client, DaemonUnavailable, Problem, Refused, StoreError, TuningFailed
 
 SMALL = Problem.linear(4, 64, 32)
 
@@ -35,6 +35,18 @@ def test_twenty_commands_at_once_share_one_daemon_and_one_job(site):
     assert [each.wait() for each in commands] == [0] * 20
     assert (site.state / "daemon.log").read_text().count('"listening"') == 1
     assert site.health().queue.done == 1
+
+
+def test_a_client_that_loses_the_daemon_in_mid_call_starts_another(site, monkeypatch):
+    daemon = site.serve()
+    for name in ("SOCKET", "STATE_DIR", "CONFIG"):
+        monkeypatch.setenv(f"GEMM_TUNED_{name}", site.env[f"GEMM_TUNED_{name}"])
+    daemon.send_signal(signal.SIGSTOP)
+    with ThreadPoolExecutor() as pool:
+        faults = pool.submit(Client().faults)
+        assert not wait([faults], timeout=0.5).done
+        daemon.kill()
+        assert faults.result() == []
 
 
 def test_a_second_daemon_is_refused_and_harms_nothing(site):

@@ -128,10 +128,11 @@ class Client:
             raise error
 
     def _call(self, method: str, route: str, reply: type[T], body: object = None) -> T:
-        try:
-            return self._transport.call(method, route, reply, body)
-        except DaemonUnavailable as error:
-            self._recover(error)
+        for _ in range(_RECONNECTS):
+            try:
+                return self._transport.call(method, route, reply, body)
+            except DaemonUnavailable as error:
+                self._recover(error)
         return self._transport.call(method, route, reply, body)
 
     @overload

@@ -155,6 +155,7 @@ def _roofline(rows: list[_Row]) -> str:
         Series("roof", roof),
     ]
     note = f"The roof is the best of any result: {peak:.3g} GFLOP/s and {bandwidth:.3g} GB/s."
+    note += " Provisional results, which were timed on one thread, are left out."
     return _say(note) + plot(series, "FLOP per byte of operands", "GFLOP/s", log=True)
 
 
