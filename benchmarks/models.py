@@ -145,7 +145,9 @@ def compiled(rounds: int) -> None:
 
 @torch.no_grad()
 def buckets(rounds: int) -> None:
-    model = AutoModelForCausalLM.from_pretrained(SMOL, attn_implementation="eager").eval()
+    # Every layer has the same shapes, so two stand for all.
+    options = {"attn_implementation": "eager", "num_hidden_layers": 2}
+    model = AutoModelForCausalLM.from_pretrained(SMOL, **options).eval()
     tuned.enable(start_daemon=False)
     for length in range(5, 305, 15):
         generate(model, tokens(1, length), 100)

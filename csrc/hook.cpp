@@ -29,6 +29,8 @@ using at::Scalar;
 using at::Tensor;
 
 std::atomic<const Api*> active{nullptr};
+// PyTorch runs some batches as a loop of addmm, maybe in parallel, which is all one call to us.
+thread_local bool inside = false;
 
 // out = beta * addend + alpha * a @ b, on tensors of `dims` dimensions.
 struct Call {
@@ -164,9 +166,7 @@ Mode mode_for(DType dtype, const at::Context& context) {
 template <class Previous>
 Tensor intercept(const Call& call, const Previous& previous) {
   const Api* api = active.load(std::memory_order_acquire);
-  // PyTorch runs some batches as a loop of addmm, which is all one call to us.
-  thread_local bool inside = false;
-  if (api == nullptr || inside) return previous();
+  if (api == nullptr || inside || at::in_parallel_region()) return previous();
   inside = true;
   const auto leave = c10::make_scope_exit([flag = &inside] { *flag = false; });
   Gemm gemm;

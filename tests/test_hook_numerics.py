@@ -15,6 +15,7 @@ import tuned
 from tuned.hook.table import miss_of, table
 from tuned.native import _native, gemm_of, libraries_of
 from tuned.protocol import Rule
+from tuned.results import Mode
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
 _keys = itertools.count()
@@ -136,6 +137,19 @@ def test_every_overload_runs_a_tuned_kernel():
         got, ran = with_winners(call)
         assert ran == 1
         torch.testing.assert_close(got, stock(call))
+
+
+def test_a_long_sum_is_as_accurate_as_a_blocked_one():
+    torch.manual_seed(0)
+    x, w = torch.randn(48, 4096), torch.randn(4096, 64)
+    problem, mode = tuned.Problem.mm(48, 64, 4096), Mode(torch.get_num_threads())
+    table.update([Rule("deep", problem, mode, "packed2_24x1024x4096_b512_p1_n", 2)], {}, reset=True)
+    table.apply()
+    _native.reset_counts()
+    exact = x.double() @ w.double()
+    # One running sum of 4,096 terms would be off by 1.1e-6.
+    assert (x @ w - exact).norm() / exact.norm() < 3.5e-7
+    assert tuned.stats().tuned_calls == 1
 
 
 def transformer():

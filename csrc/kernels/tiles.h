@@ -62,6 +62,11 @@ struct Strip {
 constexpr Index kOuterRun = 8;
 constexpr Index kDotRun = 4;
 
+// Rounding error grows with the length of a running sum. Starting afresh this often keeps it near
+// that of PyTorch's BLAS; in a 16-bit output, the last rounding hides it anyway.
+template <class T>
+constexpr Index kLongestSum = sizeof(T) == 2 ? Index{1} << 30 : 192;
+
 template <class T, class B, int kRows, int kVectors, bool kInPlace>
 void outer_tile(Strip<T>& strip) {
   constexpr Index kPanel = kVectors * kLanes<T>;
@@ -87,14 +92,6 @@ void outer_tile(Strip<T>& strip) {
       ++a;
       b += b_stride;
     };
-    Index left = strip.depth;
-    for (; left >= kOuterRun; left -= kOuterRun) {
-      prefetcher.step();
-      GT_UNROLL
-      for (int p = 0; p < kOuterRun; ++p) step();
-    }
-    for (; left > 0; --left) step();
-
     const auto each = [&](const auto& body) __attribute__((always_inline)) {
       GT_UNROLL
       for (int i = 0; i < kRows; ++i) {
@@ -104,8 +101,24 @@ void outer_tile(Strip<T>& strip) {
     };
     Acc<T>* const kept = strip.sums;
     const Index stride = strip.sums_stride;
-    if (!strip.first) {
-      each([&](Index i, Index col, Vec<T>& sum) { sum += load(kept + i * stride + col); });
+    for (Index done = 0;;) {
+      Index left = lesser(strip.depth - done, kLongestSum<T>);
+      const bool first = strip.first && done == 0;
+      done += left;
+      for (; left >= kOuterRun; left -= kOuterRun) {
+        prefetcher.step();
+        GT_UNROLL
+        for (int p = 0; p < kOuterRun; ++p) step();
+      }
+      for (; left > 0; --left) step();
+      if (!first) {
+        each([&](Index i, Index col, Vec<T>& sum) { sum += load(kept + i * stride + col); });
+      }
+      if (done == strip.depth) break;
+      each([&](Index i, Index col, Vec<T>& sum) {
+        store(kept + i * stride + col, sum);
+        sum = Vec<T>{};
+      });
     }
     if (strip.fused && j + kPanel <= strip.cols) {
       const Output<T> out = strip.out;

@@ -6,6 +6,8 @@ device taking the next problem when it is free. Results go to the caller's store
 
 import contextlib
 import logging
+import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -52,6 +54,24 @@ class _Member:
     listening: bool = False
 
 
+class _OwnOutput:
+    """Stands for stdout. Ray's threads print news of lost nodes, which must not mix with data."""
+
+    def __init__(self) -> None:
+        self._stdout, self._thread = sys.stdout, threading.current_thread()
+
+    def write(self, text: str) -> int:
+        return (self._stdout if threading.current_thread() is self._thread else sys.stderr).write(
+            text
+        )
+
+    def flush(self) -> None:
+        self._stdout.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stdout, name)
+
+
 def tune(
     problems: list[Problem], device: str, address: str | None, client: Client, notify: Notify
 ) -> Iterator[tuple[int, Result]]:
@@ -59,7 +79,7 @@ def tune(
     if device != "cpu":
         raise BadInput(f"a fleet tunes on its nodes' CPUs, not on {device!r}: use --device cpu")
     settings = encode(config.load())
-    with _connected(address):
+    with contextlib.redirect_stdout(_OwnOutput()), _connected(address):
         fleet = Fleet(problems, client, notify)
         try:
             fleet.start(device, settings)
