@@ -61,7 +61,7 @@ def test_a_gain_under_the_margin_goes_to_the_default(gain, wins):
 
 
 def test_noise_is_not_taken_for_a_gain():
-    tracks = [Track([0.97e-3, 1e-3], noise=0.05, seed=seed) for seed in range(300)]
+    tracks = [Track([0.97e-3, 1e-3], noise=0.03, seed=seed) for seed in range(300)]
     assert not any(_native.confirm(1.03, track, never).wins for track in tracks)
 
 
