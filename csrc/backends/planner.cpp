@@ -50,7 +50,7 @@ double estimate(const Isa& isa, const Plan& plan, const Gemm& gemm, const Grid& 
   const bool resident = packed && blocks == 1 && n <= plan.nb && k * n <= kResident;
   const double passes = resident ? 1 : std::ceil(m / plan.mc);
   if (packed) cycles += passes * k * n * packing(gemm.b);
-  if (!resident || size == 2 || gemm.a.col != 1)
+  if (dot || panels > kMostPanelsInPlace || size == 2 || gemm.a.col != 1)
     cycles += m * k * packing(gemm.a) * (blocks > 1 ? std::ceil(n / plan.nc) : 1);
   if (gemm.d.col != 1) cycles += m * n * (gemm.d.row == 1 && n >= lanes ? 3 / lanes : 3);
   if (grid.k > 1) cycles += 4 * m * n / lanes;

@@ -18,8 +18,9 @@ struct Blocking {
   Method method;
   Index panel;  // columns in a tile
   Index mc, nc, kc, nb;
-  Index a_stride, sums_stride;
-  Index b_at, sums_at, lines_at, bytes;
+  Index run;  // the depth that a tile takes between two steps of the prefetcher
+  Index deepest, sums_stride;
+  Index b_at, sums_at, rows_at, lines_at, bytes;
 
   Blocking(const Plan& plan, const Gemm& gemm) : method(plan.method) {
     const Index size = size_of(accumulator_of(gemm.dtype));
@@ -32,18 +33,19 @@ struct Blocking {
     mc = lesser(plan.mc, gemm.m);
     nb = round_up(lesser(plan.nb, gemm.n), panel);
     nc = round_up(lesser(plan.nc, gemm.n), nb);
-    kc = round_up(lesser(plan.kc, gemm.k), method == Method::dot ? kDotRun * lanes : kOuterRun);
-    const Index deepest = kc + lanes;  // the last block takes in a remainder under one vector
-    a_stride = odd_lines(deepest, size);
+    run = method == Method::dot ? kDotRun * lanes : outer_run(lanes);
+    kc = round_up(lesser(plan.kc, gemm.k), run);
+    deepest = kc + outer_run(lanes);  // the last block takes in a remainder under one vector
     sums_stride = odd_lines(nc, size);
-    b_at = mc * a_stride * size;
+    b_at = round_up(mc * deepest * size, kCacheLine);
     const Index packed_cols = method == Method::packed ? nb : plan.width * lanes;
     sums_at = b_at + round_up(deepest * packed_cols * size, kCacheLine);
-    lines_at = sums_at + mc * sums_stride * size;
+    rows_at = sums_at + mc * sums_stride * size;
+    lines_at = rows_at + mc * Index{sizeof(Row<float>)};
     // Each row or column of a block may straddle two more lines, and the last step may overrun.
     const Index across = mc > nb ? mc : nb;
     const Index lines = 2 * (kc * across * size / kCacheLine + 2 * (kc + across));
-    bytes = lines_at + round_up(lines * Index{sizeof(Index)}, kCacheLine);
+    bytes = round_up(lines_at + lines * Index{sizeof(Index)}, kCacheLine);
   }
 
   // Rows that are an odd number of cache lines apart do not compete for the same cache sets.
@@ -64,7 +66,7 @@ class Multiplier {
       : gemm_(gemm), blocks_(plan, gemm), scratch_(static_cast<char*>(scratch)), raw_(raw) {
     blocks_.mc = even_share(gemm.m, blocks_.mc, gemm.d.col == 1 ? 1 : kLanes<T>);
     blocks_.nc = even_share(gemm.n, blocks_.nc, blocks_.nb);
-    blocks_.kc = even_share(gemm.k, blocks_.kc, is_dot() ? kDotRun * kLanes<T> : kOuterRun);
+    blocks_.kc = even_share(gemm.k, blocks_.kc, blocks_.run);
     ahead_ = plan.prefetch * blocks_.nb;
     if (ahead_ > 0) list_lines();
   }
@@ -85,13 +87,18 @@ class Multiplier {
   using Sum = Acc<T>;
   using Tile = void (*)(Strip<T>&);
   static constexpr int kRows = tile_rows(kRegisters, kWidth);
+  static constexpr Index kGrain = outer_run(kLanes<T>);
 
   template <int... kLess>
-  static Tile tile_for(Method method, Index rows, std::integer_sequence<int, kLess...> /*rows*/) {
+  static Tile tile_for(Method method, bool a_in_place, Index rows,
+                       std::integer_sequence<int, kLess...> /*rows*/) {
+    constexpr bool kMayBe = std::is_same_v<T, Sum>;
     static constexpr Tile kTiles[][kRows] = {{dot_tile<T, kLess + 1, kWidth>...},
-                                             {outer_tile<T, T, kLess + 1, kWidth, true>...},
-                                             {outer_tile<T, Sum, kLess + 1, kWidth, false>...}};
-    return kTiles[static_cast<int>(method)][rows - 1];
+                                             {outer_tile<T, kLess + 1, kWidth, false, true>...},
+                                             {outer_tile<T, kLess + 1, kWidth, false, false>...},
+                                             {outer_tile<T, kLess + 1, kWidth, kMayBe, true>...},
+                                             {outer_tile<T, kLess + 1, kWidth, kMayBe, false>...}};
+    return kTiles[static_cast<int>(method) + (a_in_place ? 2 : 0)][rows - 1];
   }
 
   [[nodiscard]] bool is_dot() const { return blocks_.method == Method::dot; }
@@ -131,7 +138,7 @@ class Multiplier {
         if (place >= line_count_) place = ++stream;
       }
     }
-    const Index depth_steps = blocks_.kc / (is_dot() ? kDotRun * kLanes<T> : kOuterRun);
+    const Index depth_steps = blocks_.kc / blocks_.run;
     const Index steps = ceil_div(blocks_.mc, kRows) * (blocks_.nb / blocks_.panel) * depth_steps;
     pace_ = ceil_div(line_count_, steps);
     for (Index extra = 0; extra < pace_; ++extra) lines[line_count_ + extra] = 0;
@@ -165,19 +172,25 @@ class Multiplier {
   }
 
   // Rows of a are used in place unless they need converting, or will be read many times.
-  Matrix<const Sum> rows_of_a(Matrix<const T> a, Index rows, Index depth, bool already_packed) {
-    if constexpr (std::is_same_v<T, Sum>) {
-      if (a.col == 1 && (gemm_.n <= 2 * blocks_.nb || rows == 1)) return a;
-    }
-    if (!already_packed) pack(a, rows, depth, buffer<Sum>(0), blocks_.a_stride);
-    return {buffer<Sum>(0), blocks_.a_stride, 1};
+  [[nodiscard]] bool reads_a_in_place(Index col) const {
+    return std::is_same_v<T, Sum> && !is_dot() && col == 1 &&
+           (gemm_.n <= kMostPanelsInPlace * blocks_.panel || tiling_.rows == 1);
+  }
+
+  void pack_a(Matrix<const T> a, Index depth) {
+    const auto* rows = buffer<Row<T>>(blocks_.rows_at);
+    if (!is_dot()) return pack_rows<kGrain>(a, tiling_.rows, depth, rows);
+    pack_rows<kLanes<T>>(a, tiling_.rows, depth, rows);
+    match_dot(tiling_.rows, depth, depth - depth % (kDotRun * kLanes<T>), rows);
   }
 
   void multiply(Index i, Index rows, Index first_col, Index cols) {
     const Output<T> out = raw_ ? Output<T>{} : Output<T>::of(gemm_, batch_).from(i, first_col);
-    // Tiles of nearly equal height: a last tile of one row would leave the multipliers idle.
-    const Index tiles = ceil_div(rows, kRows);
-    const Index low = rows / tiles;
+    if (rows != tiling_.rows) {
+      tiling_ = {rows, kRows};
+      lay_out(tiling_, is_dot() ? kLanes<T> : kGrain, blocks_.deepest, buffer<Sum>(0),
+              buffer<Row<T>>(blocks_.rows_at));
+    }
     Strip<T> strip;
     strip.prefetcher = {};
     strip.sums_stride = blocks_.sums_stride;
@@ -195,20 +208,22 @@ class Multiplier {
       const Index gap = spread ? apart : 1;
       const Index start = spread ? block : p;
       const Matrix<const T> b{b_.at(start, first_col), b_.row * gap, b_.col};
-      const auto a = rows_of_a({a_.at(i, start), a_.row, a_.col * gap}, rows, strip.depth,
-                               strip.first && last && first_col > 0);
+      const Matrix<const T> a{a_.at(i, start), a_.row, a_.col * gap};
+      const bool in_place = reads_a_in_place(a.col);
+      if (!in_place && !(strip.first && last && first_col > 0)) pack_a(a, strip.depth);
       strip.a_stride = a.row;
       for (Index j = 0; j < cols; j += strip.cols) {
         if (!strip.near) strip.prefetcher = prefetcher(i, p, first_col + j, first_col, cols);
         const bool kept = i > 0 && strip.first && last && gemm_.n <= blocks_.nb &&
                           blocks_.method == Method::packed;
         const Method method = aim_at_b(strip, b.from(0, j), cols - j, kept);
-        for (Index tile = 0, row = 0; tile < tiles; ++tile) {
-          const Index height = low + (tile < rows - low * tiles ? 1 : 0);
-          strip.a = a.at(row, 0);
+        for (Index tile = 0, row = 0; tile < tiling_.tiles; ++tile) {
+          const Index height = tiling_.height(tile);
+          strip.a = in_place ? reinterpret_cast<const Sum*>(a.at(row, 0))
+                             : buffer<Sum>(0) + row * blocks_.deepest;
           strip.sums = buffer<Sum>(blocks_.sums_at) + row * strip.sums_stride + j;
           if (strip.fused) strip.out = out.from(row, j);
-          tile_for(method, height, std::make_integer_sequence<int, kRows>{})(strip);
+          tile_for(method, in_place, height, std::make_integer_sequence<int, kRows>{})(strip);
           row += height;
         }
       }
@@ -248,6 +263,7 @@ class Multiplier {
 
   const Gemm& gemm_;
   Blocking blocks_;
+  Tiling tiling_;
   char* scratch_;
   bool raw_;
   Index ahead_ = 0;

@@ -34,6 +34,8 @@ struct Plan {
 
 constexpr int kMinWidth = 2;
 constexpr int kMaxWidth = 4;
+// Packing a pays once more panels of b than this read it.
+constexpr int kMostPanelsInPlace = 3;
 
 // The rows of the largest tile whose sums, one row of b and one value of a fit in registers.
 constexpr int tile_rows(int registers, int width) {

@@ -7,11 +7,19 @@
 #pragma once
 
 #include "kernels/output.h"
+#include "kernels/rows.h"
 #include "scratch.h"
 
 namespace gt::GT_ISA {
 
 constexpr Index kNearBytes = 384;
+
+// Keeps a pointer in one register. Otherwise the compiler works out every value that it will take
+// beforehand, at some length, and has nowhere to put them.
+template <class T>
+GT_INLINE void opaque(T*& pointer) {
+  asm("" : "+r"(pointer));
+}
 
 GT_INLINE void prefetch_near(const void* address, Index bytes) {
   GT_UNROLL
@@ -35,7 +43,7 @@ struct Prefetcher {
     do {
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
       __builtin_prefetch(reinterpret_cast<const void*>(block + *line), 0, 2);
-      asm("" : "+r"(line));  // or the compiler works out its last value again, at some length
+      opaque(line);
     } while (++line < stop);
   }
 };
@@ -43,7 +51,7 @@ struct Prefetcher {
 template <class T>
 struct Strip {
   const Acc<T>* a;
-  Index a_stride;
+  Index a_stride;  // between its rows, if it is read in place
   const void* b;
   Index b_stride;  // between b's columns (dot) or rows (outer)
   Index b_panel;   // between its panels (outer)
@@ -58,8 +66,8 @@ struct Strip {
   Prefetcher prefetcher;
 };
 
-// Steps along k between two steps of the prefetcher.
-constexpr Index kOuterRun = 8;
+// Steps along k between two steps of the prefetcher. The outer tile's is also its grain of a.
+constexpr Index outer_run(Index lanes) { return lanes > 8 ? lanes : 8; }
 constexpr Index kDotRun = 4;
 
 // Rounding error grows with the length of a running sum. Starting afresh this often keeps it near
@@ -67,65 +75,91 @@ constexpr Index kDotRun = 4;
 template <class T>
 constexpr Index kLongestSum = sizeof(T) == 2 ? Index{1} << 30 : 192;
 
-template <class T, class B, int kRows, int kVectors, bool kInPlace>
+// Calls body(the row's place, vector, sum) for each sum of a tile.
+template <class V, int kRows, int kVectors, class Place, class Body>
+GT_INLINE void each_sum(V (&sums)[kRows][kVectors], Place* row, Index stride, const Body& body) {
+  GT_UNROLL
+  for (int i = 0; i < kRows; ++i, row += stride) {
+    opaque(row);
+    GT_UNROLL
+    for (int v = 0; v < kVectors; ++v) body(row + v * kCount<V>, sums[i][v]);
+  }
+}
+
+template <class T, int kRows, int kVectors, bool kAInPlace, bool kBInPlace>
 void outer_tile(Strip<T>& strip) {
+  using B = std::conditional_t<kBInPlace, T, Acc<T>>;
+  using V = Vec<T>;
   constexpr Index kPanel = kVectors * kLanes<T>;
-  const Index a_stride = strip.a_stride;
-  const Index b_stride = kInPlace ? strip.b_stride : kPanel;
+  constexpr Index kRun = outer_run(kLanes<T>);
+  constexpr int kPaired = kLoadsPairs<B> ? kVectors / 2 * 2 : 0;
+  const Index a_stride = kAInPlace ? strip.a_stride : kRun;
+  const Index b_stride = kBInPlace ? strip.b_stride : kPanel;
   const auto* panel = static_cast<const B*>(strip.b);
   Prefetcher prefetcher = strip.prefetcher;
   for (Index j = 0; j < strip.cols; j += kPanel, panel += strip.b_panel) {
-    Vec<T> sums[kRows][kVectors] = {};
+    V sums[kRows][kVectors] = {};
     const Acc<T>* a = strip.a;
     const B* b = panel;
     const auto step = [&]() __attribute__((always_inline)) {
-      if constexpr (kInPlace) prefetch_near(b, kPanel * sizeof(B));
-      Vec<T> row[kVectors];
+      if constexpr (kBInPlace) prefetch_near(b, kPanel * sizeof(B));
+      V row[kVectors];
+      if constexpr (kPaired > 0) {
+        const Floats zero = fresh_zero();
+        GT_UNROLL
+        for (int v = 0; v < kPaired; ++v) {
+          row[v] = load_of_pair(b + v / 2 * 2 * kLanes<T>, v % 2 == 1, zero);
+        }
+      }
       GT_UNROLL
-      for (int v = 0; v < kVectors; ++v) row[v] = load(b + v * kLanes<T>);
+      for (int v = kPaired; v < kVectors; ++v) row[v] = load(b + v * kLanes<T>);
       GT_UNROLL
       for (int i = 0; i < kRows; ++i) {
-        const Vec<T> value = a[i * a_stride] - Vec<T>{};
+        const V value = a[i * a_stride] - V{};
         GT_UNROLL
         for (int v = 0; v < kVectors; ++v) multiply_add(sums[i][v], value, row[v]);
       }
       ++a;
       b += b_stride;
+      if constexpr (kBInPlace) opaque(b);
     };
-    const auto each = [&](const auto& body) __attribute__((always_inline)) {
-      GT_UNROLL
-      for (int i = 0; i < kRows; ++i) {
-        GT_UNROLL
-        for (int v = 0; v < kVectors; ++v) body(i, j + v * kLanes<T>, sums[i][v]);
-      }
+    const auto each_kept = [&](const auto& body) __attribute__((always_inline)) {
+      each_sum(sums, strip.sums + j, strip.sums_stride, body);
     };
-    Acc<T>* const kept = strip.sums;
-    const Index stride = strip.sums_stride;
     for (Index done = 0;;) {
       Index left = lesser(strip.depth - done, kLongestSum<T>);
       const bool first = strip.first && done == 0;
       done += left;
-      for (; left >= kOuterRun; left -= kOuterRun) {
+      for (; left >= kRun; left -= kRun) {
         prefetcher.step();
         GT_UNROLL
-        for (int p = 0; p < kOuterRun; ++p) step();
+        for (int p = 0; p < kRun; ++p) step();
+        if constexpr (!kAInPlace) a += (kRows - 1) * kRun;
       }
       for (; left > 0; --left) step();
-      if (!first) {
-        each([&](Index i, Index col, Vec<T>& sum) { sum += load(kept + i * stride + col); });
+      if constexpr (kPaired > 0) {
+        GT_UNROLL
+        for (int i = 0; i < kRows; ++i) {
+          GT_UNROLL
+          for (int v = 0; v < kPaired; v += 2) swap_middles(sums[i][v], sums[i][v + 1]);
+        }
       }
-      if (done == strip.depth) break;
-      each([&](Index i, Index col, Vec<T>& sum) {
-        store(kept + i * stride + col, sum);
-        sum = Vec<T>{};
-      });
+      if (!first) each_kept([](Acc<T>* kept, V& sum) { sum += load(kept); });
+      if (sizeof(T) == 2 || done == strip.depth) break;
+      each_kept([](Acc<T>* kept, V& sum) { store(kept, std::exchange(sum, V{})); });
     }
-    if (strip.fused && j + kPanel <= strip.cols) {
-      const Output<T> out = strip.out;
-      each([&](Index i, Index col, Vec<T>& sum) { out.put(i, col, sum); });
-    } else {
-      each([&](Index i, Index col, Vec<T>& sum) { store(kept + i * stride + col, sum); });
+    if (!strip.fused || j + kPanel > strip.cols) {
+      each_kept([](Acc<T>* kept, V& sum) { store(kept, sum); });
+      continue;
     }
+    const Output<T>& out = strip.out;
+    if (const Acc<T> alpha = out.alpha; alpha != 1) {
+      each_kept([&](Acc<T>* /*kept*/, V& sum) { sum *= alpha; });
+    }
+    if (const Acc<T> beta = out.beta; out.c.data != nullptr) {
+      each_sum(sums, out.c.data + j, out.c.row, [&](const T* c, V& sum) { sum += beta * load(c); });
+    }
+    each_sum(sums, out.d.data + j, out.d.row, [](T* d, V& sum) { store(d, sum); });
   }
   strip.prefetcher.line = prefetcher.line;
 }
@@ -136,7 +170,6 @@ template <class T, int kRows, int kCols>
 void dot_tile(Strip<T>& strip) {
   constexpr Index kStep = kLanes<T>;
   constexpr int kTogether = kGroup<Vec<T>>;
-  const Index a_stride = strip.a_stride;
   const Index depth = strip.depth;
   Prefetcher prefetcher = strip.prefetcher;
   const Index apart = ceil_div(strip.cols, kCols);
@@ -149,18 +182,19 @@ void dot_tile(Strip<T>& strip) {
           static_cast<const T*>(strip.b) + lesser(j + v * apart, strip.cols - 1) * strip.b_stride;
     }
     Vec<T> sums[round_up(Index{kRows} * kCols, kTogether)] = {};
-    const auto step = [&](Index p, const auto& keep) __attribute__((always_inline)) {
+    const Acc<T>* a = strip.a;
+    const auto step = [&](const auto& column_of) __attribute__((always_inline)) {
       Vec<T> column[kCols];
       GT_UNROLL
-      for (int v = 0; v < kCols; ++v) column[v] = keep(load(b[v] + p));
+      for (int v = 0; v < kCols; ++v) column[v] = column_of(b[v]);
       GT_UNROLL
       for (int i = 0; i < kRows; ++i) {
-        const Vec<T> row = keep(load(strip.a + i * a_stride + p));
+        const Vec<T> row = load(a + i * kStep);
         GT_UNROLL
         for (int v = 0; v < kCols; ++v) multiply_add(sums[i * kCols + v], row, column[v]);
       }
+      a += kRows * kStep;
     };
-    const auto all = [](Vec<T> value) { return value; };
     Index p = 0;
     for (; p + kDotRun * kStep <= depth; p += kDotRun * kStep) {
       if (near) {
@@ -170,14 +204,23 @@ void dot_tile(Strip<T>& strip) {
         prefetcher.step();
       }
       GT_UNROLL
-      for (int run = 0; run < kDotRun; ++run) step(p + run * kStep, all);
+      for (int run = 0; run < kDotRun; ++run) {
+        if constexpr (kLoadsPairs<T>) {
+          const Floats zero = fresh_zero();
+          step([&](const T* of) {
+            return load_of_pair(of + p + run / 2 * 2 * kStep, run % 2 == 1, zero);
+          });
+        } else {
+          step([&](const T* of) { return load(of + p + run * kStep); });
+        }
+      }
     }
-    for (; p + kStep <= depth; p += kStep) step(p, all);
+    for (; p + kStep <= depth; p += kStep) step([&](const T* of) { return load(of + p); });
     if (p < depth) {
       Vec<T> lane{};
       for (int i = 0; i < kStep; ++i) lane[i] = static_cast<Acc<T>>(i);
       const auto fresh = lane >= static_cast<Acc<T>>(p + kStep - depth);
-      step(depth - kStep, [&](Vec<T> value) { return fresh ? value : Vec<T>{}; });
+      step([&](const T* of) { return fresh ? load(of + depth - kStep) : Vec<T>{}; });
     }
 
     Acc<T> total[sizeof sums / sizeof sums[0]];

@@ -183,6 +183,43 @@ GT_INLINE V exchange(V a, V b) {
   return shuffle<Exchange<V, kRun, kHalf>>(a, b, std::make_integer_sequence<int, kCount<V>>{});
 }
 
+// Widening bfloat16 in order takes AVX2 two instructions a vector. Interleaving it with zeros takes
+// one, and leaves two neighbouring vectors with their middle groups swapped.
+#if defined(__AVX2__) && !defined(__AVX512F__) && !defined(GT_WIDE)
+template <class T>
+constexpr bool kLoadsPairs = std::is_same_v<T, BFloat16>;
+
+// A zero that is made again wherever it is needed, since a tile has no register to keep one in.
+GT_INLINE Floats fresh_zero() {
+  Floats zero;
+  asm volatile("vpxor %x0, %x0, %x0" : "=x"(zero));
+  return zero;
+}
+
+GT_INLINE Floats load_of_pair(const BFloat16* pair, bool second, Floats zero) {
+  const auto& both = *reinterpret_cast<const char (*)[kBytes]>(pair);
+  Floats value;
+  if (second) {
+    asm volatile("vpunpckhwd %2, %1, %0" : "=x"(value) : "x"(zero), "m"(both));
+  } else {
+    asm volatile("vpunpcklwd %2, %1, %0" : "=x"(value) : "x"(zero), "m"(both));
+  }
+  return value;
+}
+#else
+template <class T>
+constexpr bool kLoadsPairs = false;
+Floats fresh_zero();
+Floats load_of_pair(const BFloat16* pair, bool second, Floats zero);
+#endif
+
+template <class V>
+GT_INLINE void swap_middles(V& low, V& high) {
+  const V first = exchange<kGroup<V>, 0>(low, high);
+  high = exchange<kGroup<V>, 1>(low, high);
+  low = first;
+}
+
 // Transposes a square of vectors in place.
 template <class V, int kRun = kCount<V> / 2>
 GT_INLINE void transpose(V* rows) {
