@@ -48,5 +48,6 @@ set_source_files_properties(csrc/bindings.cpp PROPERTIES
 install(TARGETS _native DESTINATION tuned)
 # The hook is compiled on the user's machine, against their torch.
 install(FILES csrc/hook.cpp csrc/gemm.h DESTINATION tuned/_data/csrc)
+install(DIRECTORY csrc/hook DESTINATION tuned/_data/csrc)
 install(FILES csrc/routing/api.h DESTINATION tuned/_data/csrc/routing)
 install(DIRECTORY systemd DESTINATION tuned/_data)

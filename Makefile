@@ -2,18 +2,38 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+BUILDERS := scikit-build-core pybind11 setuptools-scm cmake ninja numpy
+GPU_TESTERS := pytest pytest-timeout hypothesis
 NATIVE := $(shell find csrc systemd -type f) CMakeLists.txt pyproject.toml
 CXX_FILES := $(shell find csrc tests benchmarks -name '*.h' -o -name '*.cpp' -o -name '*.c')
 
-.PHONY: demo test lint format setup clean
+# With a folder from `make wheels`, nothing is fetched.
+ifneq ($(wildcard wheels/*.whl),)
+export PIP_NO_INDEX := 1
+export PIP_FIND_LINKS := $(abspath wheels)
+endif
+
+.PHONY: demo test gpu-check wheels lint format setup clean
 
 demo: setup
 	$(BIN)/python examples/demo.py
 
-test: setup $(VENV)/.dev
+test: setup $(VENV)/.dev $(VENV)/.vendor
 	@tests/install-system-packages
 	$(BIN)/gemm-tuned build-hook
 	$(BIN)/python -m pytest -n auto $(PYTEST_ARGS)
+
+gpu-check: setup
+	$(PIP) $(GPU_TESTERS)
+	cd benchmarks && ../$(BIN)/python gpu.py --with-tests
+
+# What gpu-check needs besides torch, for a machine that has no network and Python FOR_PYTHON.
+FOR_PYTHON ?= 3.12
+wheels:
+	$(PYTHON) -m pip download --quiet --only-binary :all: --python-version $(FOR_PYTHON) \
+	  --dest wheels $(BUILDERS) $(GPU_TESTERS) $$($(PYTHON) -c 'import tomllib; \
+	  listed = tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]; \
+	  print(*(each for each in listed if not each.startswith("torch")))')
 
 lint: setup $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -36,7 +56,7 @@ $(VENV)/.torch:
 	  if found=$$($(PYTHON) -c 'import torch; print(torch.__path__[0] + "/..")' 2>/dev/null); then \
 	    echo "$$found" > $$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/torch.pth; \
 	  else echo "Installing torch 2.13.0"; $(PIP) torch==2.13.0; fi; }
-	$(PIP) scikit-build-core pybind11 setuptools-scm cmake ninja numpy
+	$(PIP) $(BUILDERS)
 	@touch $@
 
 $(VENV)/.built: $(VENV)/.torch $(NATIVE)
@@ -44,11 +64,14 @@ $(VENV)/.built: $(VENV)/.torch $(NATIVE)
 	PATH="$(abspath $(BIN)):$$PATH" $(PIP) --no-build-isolation --editable .
 	@touch $@
 
-# amdsmi goes in a folder of its own, which only the tests that need it look at.
 $(VENV)/.dev: $(VENV)/.torch requirements-dev.txt
 	$(PIP) -r requirements-dev.txt
-	$(PIP) --no-deps --upgrade --target $(VENV)/vendor amdsmi==7.0.2
+	@touch $@
+
+# The GPU vendors' packages go in a folder of their own, which only some tests look at.
+$(VENV)/.vendor: $(VENV)/.torch tests/requirements-vendor.txt
+	$(PIP) --no-deps --upgrade --target $(VENV)/vendor -r tests/requirements-vendor.txt
 	@touch $@
 
 clean:
-	rm -rf $(VENV) build dist
+	rm -rf $(VENV) build dist wheels

@@ -70,7 +70,8 @@ def percentile(values: list[float], share: float) -> float:
 
 def verdict(
     name: str, value: float, *, at_least: float | None = None, at_most: float | None = None
-) -> None:
+) -> bool:
     met = value >= at_least if at_least is not None else value <= (at_most or 0)
     target = f">= {at_least:g}" if at_least is not None else f"<= {at_most or 0:g}"
     print(f"{name:64} {value:9.3f}  target {target:8} {'met' if met else 'MISSED'}", flush=True)
+    return met

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "cuda/explore.h"
+#include "cuda/library.h"
 #include "kernels/multiply.h"
 #include "routing/router.h"
 #include "tuner/cpu_bench.h"
@@ -51,12 +53,48 @@ class PythonBaseline final : public Baseline {
   py::object stock_, call_, call_empty_;
 };
 
+// A bench that Python implements, where operands and checks need torch's kernels for the device.
+class PythonBench final : public Bench {
+ public:
+  Finding verify(const std::string& name) override {
+    PYBIND11_OVERRIDE_PURE(Finding, Bench, verify, name);
+  }
+  Finding check(const std::string& name, Index turn) override {
+    PYBIND11_OVERRIDE_PURE(Finding, Bench, check, name, turn);
+  }
+  Sample time(const std::string& name) override {
+    PYBIND11_OVERRIDE_PURE(Sample, Bench, time, name);
+  }
+  Holdings held() override { return {0, 0, 0, 0, device_bytes()}; }
+  [[nodiscard]] bool is_foreign(const std::string& /*name*/) const override { return false; }
+  std::pair<double, double> time_part_of_default(double /*share*/) override { return {0, 1}; }
+  bool shelter() override { return false; }
+
+ private:
+  Index device_bytes() { PYBIND11_OVERRIDE_PURE(Index, Bench, device_bytes); }
+};
+
 void bind_problems(py::module_& module) {
   py::enum_<DType>(module, "DType")
       .value("float32", DType::float32)
       .value("bfloat16", DType::bfloat16)
       .value("float16", DType::float16)
-      .value("float64", DType::float64);
+      .value("float64", DType::float64)
+      .value("float8_e4m3fn", DType::float8_e4m3fn)
+      .value("float8_e5m2", DType::float8_e5m2);
+  py::enum_<Scaling>(module, "Scaling")
+      .value("none", Scaling::none)
+      .value("tensor", Scaling::tensor)
+      .value("row", Scaling::row);
+  py::class_<OnGpu>(module, "OnGpu")
+      .def(py::init([](DType b, DType out, Scaling scaling, bool tf32, std::uint8_t alignment) {
+        return OnGpu{b, out, scaling, tf32, false, alignment};
+      }))
+      .def_readonly("b_dtype", &OnGpu::b_dtype)
+      .def_readonly("out_dtype", &OnGpu::out_dtype)
+      .def_readonly("scaling", &OnGpu::scaling)
+      .def_readonly("tf32", &OnGpu::tf32)
+      .def_readonly("alignment", &OnGpu::alignment);
   py::class_<Gemm>(module, "Gemm")
       .def(py::init([](DType dtype, Sizes sizes, Strides a, Strides b, Strides d, bool bias) {
         return Gemm{dtype,      sizes[0],   sizes[1],        sizes[2],
@@ -64,7 +102,8 @@ void bind_problems(py::module_& module) {
                     view_of(d), 1,          bias ? 1.0 : 0.0};
       }))
       .def_readonly("dtype", &Gemm::dtype)
-      .def_property_readonly("bias", [](const Gemm& g) { return g.beta != 0; })
+      .def_readwrite("gpu", &Gemm::gpu)
+      .def_property_readonly("bias", &Gemm::has_bias)
       .def_property_readonly("sizes",
                              [](const Gemm& g) { return py::make_tuple(g.batch, g.m, g.n, g.k); })
       .def_property_readonly("strides",
@@ -103,8 +142,15 @@ void bind_tuner(py::module_& module) {
   module.def("install_signal_handlers", install_signal_handlers);
   py::class_<Marker>(module, "Marker")
       .def(py::init<int>())
-      .def("announce", &Marker::announce, "phase"_a, "candidate"_a = "", "calls"_a = 0);
+      .def("announce", &Marker::announce, "phase"_a, "candidate"_a = "", "calls"_a = 0)
+      .def("obey", &Marker::obey);
+  py::enum_<Verdict>(module, "Verdict")
+      .value("ok", Verdict::ok)
+      .value("unsupported", Verdict::unsupported)
+      .value("wrong", Verdict::wrong)
+      .value("out_of_bounds", Verdict::out_of_bounds);
   py::class_<Finding>(module, "Finding")
+      .def(py::init<Verdict, std::string>())
       .def_property_readonly("verdict", [](const Finding& f) { return name_of(f.verdict); })
       // A library's path, and so a loader's message, need not be valid UTF-8.
       .def_property_readonly("detail", [](const Finding& f) {
@@ -129,7 +175,8 @@ void bind_tuner(py::module_& module) {
       .def(py::init<double, bool>())
       .def_readonly("seconds", &Sample::seconds)
       .def_readonly("disturbed", &Sample::disturbed);
-  py::class_<Bench>(module, "Bench")
+  py::class_<Bench, PythonBench>(module, "Bench")
+      .def(py::init<>())
       .def("verify", &Bench::verify, NoGil())
       .def("examine", &Bench::examine, NoGil())
       .def("time", &Bench::time, NoGil());
@@ -161,14 +208,70 @@ void bind_tuner(py::module_& module) {
   module.def("confirm", confirm);
 }
 
+void bind_cuda(py::module_& module) {
+  using cuda::Estimate;
+  using cuda::Matmul;
+  using Six = std::array<std::uintptr_t, 6>;
+  static constexpr auto kPointer = [](std::uintptr_t address) {
+    return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+  };
+  static constexpr auto kPointers = [](const Six& of) {
+    return cuda::Pointers{kPointer(of[0]), kPointer(of[1]), kPointer(of[2]),
+                          kPointer(of[3]), kPointer(of[4]), kPointer(of[5])};
+  };
+  py::register_exception<cuda::Refusal>(module, "Refusal", PyExc_RuntimeError);
+  module.def("load_cublaslt",
+             [](const std::string& library) { return cuda::load_cublaslt(library).version(); });
+  py::enum_<cuda::Activation>(module, "Activation")
+      .value("none", cuda::Activation::none)
+      .value("relu", cuda::Activation::relu)
+      .value("gelu", cuda::Activation::gelu);
+  py::class_<cuda::Options>(module, "Options")
+      .def(py::init<int, std::size_t, std::uint32_t, bool, cuda::Activation>());
+  py::class_<Estimate>(module, "Estimate")
+      .def_readonly("workspace_bytes", &Estimate::workspace_bytes);
+  py::class_<Matmul>(module, "Matmul")
+      .def(py::init([](const Gemm& gemm, const cuda::Options& options, const Six& addresses) {
+        return Matmul(gemm, options, kPointers(addresses));
+      }))
+      .def("heuristic",
+           [](const Matmul& matmul, int count) {
+             std::vector<std::string> names;
+             for (const auto& config : matmul.heuristic(count)) {
+               names.push_back(cuda::name_of(config));
+             }
+             return names;
+           })
+      .def("prepare",
+           [](const Matmul& matmul, const std::string& name) {
+             const auto config = cuda::config_named(name);
+             return config ? matmul.prepare(*config) : std::nullopt;
+           })
+      .def(
+          "launch",
+          [](Matmul& matmul, const Estimate& prepared, const Six& addresses, double alpha,
+             double beta, std::uintptr_t workspace, std::uintptr_t stream) -> std::string {
+            const auto status =
+                matmul.launch(prepared, kPointers(addresses), alpha, beta, kPointer(workspace),
+                              static_cast<cuda::Stream>(kPointer(stream)));
+            return status == cuda::kSuccess ? "" : cuda::lt().status_name(status);
+          },
+          NoGil())
+      .def("explore", cuda::explore, NoGil());
+}
+
 void bind_router(py::module_& module) {
   py::class_<Mode>(module, "Mode")
-      .def(py::init<int, int, bool>())
+      .def(py::init<int, int, bool, int, int, bool, bool>())
+      .def_readonly("gpu", &Mode::gpu)
+      .def_readonly("reduction", &Mode::reduction)
+      .def_readonly("fast_accumulation", &Mode::fast_accumulation)
+      .def_readonly("prefers_lt", &Mode::prefers_lt)
       .def_readonly("threads", &Mode::threads)
       .def_readonly("precision", &Mode::precision)
       .def_readonly("onednn", &Mode::onednn);
   py::class_<Rule>(module, "Rule")
-      .def(py::init<std::string, Gemm, Mode, std::string, double, bool, Sizes, Sizes, bool,
+      .def(py::init<std::string, Gemm, Mode, std::string, double, double, bool, Sizes, Sizes, bool,
                     Sizes>());
   py::class_<Tally>(module, "Tally")
       .def_readonly("problem", &Tally::problem)
@@ -198,5 +301,6 @@ PYBIND11_MODULE(_native, module) {
   gt::bind_problems(module);
   gt::bind_kernels(module);
   gt::bind_tuner(module);
+  gt::bind_cuda(module);
   gt::bind_router(module);
 }

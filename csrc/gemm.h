@@ -10,10 +10,11 @@ namespace gt {
 
 using Index = std::int64_t;
 
-enum class DType : std::uint8_t { float32, bfloat16, float16, float64 };
+// The float8 types are for GPUs only.
+enum class DType : std::uint8_t { float32, bfloat16, float16, float64, float8_e4m3fn, float8_e5m2 };
 
 constexpr Index size_of(DType dtype) {
-  if (dtype == DType::float64) return 8;
+  if (dtype >= DType::float64) return dtype == DType::float64 ? 8 : 1;
   return dtype == DType::float32 ? 4 : 2;
 }
 
@@ -33,6 +34,11 @@ struct View {
 
   [[nodiscard]] View transposed() const { return {data, batch, col, row}; }
 
+  // Whether each row is contiguous, and no two overlap.
+  [[nodiscard]] bool is_by_rows(Index rows, Index cols) const {
+    return (cols == 1 || col == 1) && (rows == 1 || row >= cols);
+  }
+
   [[nodiscard]] Index offset(Index b, Index i, Index j) const {
     return b * batch + i * row + j * col;
   }
@@ -50,6 +56,29 @@ struct View {
   }
 };
 
+constexpr int kMostGpus = 64;
+constexpr int kFullAlignment = 16;  // in bytes: no GPU kernel asks for more
+
+// The largest power of two, up to kFullAlignment, that divides `bytes`.
+constexpr int alignment_of(Index bytes) {
+  bytes |= kFullAlignment;
+  return static_cast<int>(bytes & -bytes);
+}
+
+enum class Scaling : std::uint8_t { none, tensor, row };
+
+// What only a multiply on a GPU has.
+struct OnGpu {
+  DType b_dtype = DType::float32;
+  DType out_dtype = DType::float32;
+  Scaling scaling = Scaling::none;
+  bool tf32 = false;
+  bool accumulates = false;                 // c is d itself, and no bias
+  std::uint8_t alignment = kFullAlignment;  // that all addresses have
+  const void* a_scale = nullptr;
+  const void* b_scale = nullptr;
+};
+
 struct Gemm {
   DType dtype = DType::float32;
   Index batch = 1;
@@ -62,6 +91,14 @@ struct Gemm {
   View d;  // [batch, m, n]
   double alpha = 1;
   double beta = 0;
+  OnGpu gpu{};
+
+  [[nodiscard]] bool has_bias() const { return beta != 0 && !gpu.accumulates; }
+
+  [[nodiscard]] DType bias_dtype() const {
+    if (gpu.scaling == Scaling::none) return dtype;
+    return gpu.out_dtype == DType::float16 ? DType::float16 : DType::bfloat16;
+  }
 
   [[nodiscard]] double flops() const {
     return 2 * static_cast<double>(batch * m) * static_cast<double>(n) * static_cast<double>(k);

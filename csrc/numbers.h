@@ -76,7 +76,7 @@ static inline T narrow(Acc<T> value) {
   }
 }
 
-// Calls `body` with a value of the C++ type that `dtype` names.
+// Calls `body` with a value of the C++ type that `dtype` names, which is no float8.
 template <class Body>
 static inline auto with_type(DType dtype, const Body& body) {
   if (dtype == DType::bfloat16) return body(BFloat16{});

@@ -4,6 +4,7 @@ from typing import ClassVar
 KERNELS_VERSION: str
 
 class Cancelled(Exception): ...
+class Refusal(RuntimeError): ...
 
 class DType:
     float32: ClassVar[DType]
@@ -11,6 +12,19 @@ class DType:
     float16: ClassVar[DType]
     float64: ClassVar[DType]
     name: str
+
+class Scaling:
+    name: str
+
+class OnGpu:
+    def __init__(
+        self, b_dtype: DType, out_dtype: DType, scaling: Scaling, tf32: bool, alignment: int
+    ) -> None: ...
+    b_dtype: DType
+    out_dtype: DType
+    scaling: Scaling
+    tf32: bool
+    alignment: int
 
 class Gemm:
     def __init__(
@@ -23,6 +37,7 @@ class Gemm:
         bias: bool,
     ) -> None: ...
     dtype: DType
+    gpu: OnGpu
     bias: bool
     sizes: tuple[int, int, int, int]
     strides: list[list[int]]
@@ -35,8 +50,16 @@ class Library:
 class Marker:
     def __init__(self, descriptor: int) -> None: ...
     def announce(self, phase: str, candidate: str = "", calls: int = 0) -> None: ...
+    def obey(self) -> None: ...
+
+class Verdict:
+    ok: ClassVar[Verdict]
+    unsupported: ClassVar[Verdict]
+    wrong: ClassVar[Verdict]
+    out_of_bounds: ClassVar[Verdict]
 
 class Finding:
+    def __init__(self, verdict: Verdict, detail: str) -> None: ...
     verdict: str
     detail: str
 
@@ -75,8 +98,53 @@ class Confirmation:
     default_seconds: float
     finalist_seconds: float
 
+class Activation: ...
+
+class Options:
+    def __init__(
+        self,
+        device: int,
+        workspace_bytes: int,
+        reductions: int,
+        fast_accumulation: bool,
+        activation: Activation,
+    ) -> None: ...
+
+class Estimate:
+    workspace_bytes: int
+
+class Matmul:
+    def __init__(self, gemm: Gemm, options: Options, addresses: Sequence[int]) -> None: ...
+    def heuristic(self, count: int) -> list[str]: ...
+    def prepare(self, name: str) -> Estimate | None: ...
+    def launch(
+        self,
+        prepared: Estimate,
+        addresses: Sequence[int],
+        alpha: float,
+        beta: float,
+        workspace: int,
+        stream: int,
+    ) -> str: ...
+    def explore(
+        self, hints: list[str], screen: Callable[[str], float | None], seconds: float
+    ) -> list[str]: ...
+
 class Mode:
-    def __init__(self, threads: int, precision: int, onednn: bool) -> None: ...
+    def __init__(
+        self,
+        threads: int,
+        precision: int,
+        onednn: bool,
+        gpu: int,
+        reduction: int,
+        fast_accumulation: bool,
+        prefers_lt: bool,
+    ) -> None: ...
+    gpu: int
+    reduction: int
+    fast_accumulation: bool
+    prefers_lt: bool
     threads: int
     precision: int
     onednn: bool
@@ -89,6 +157,7 @@ class Rule:
         mode: Mode,
         winner: str,
         speedup: float,
+        seconds: float,
         ranged: bool,
         low: Sequence[int],
         high: Sequence[int],
@@ -115,6 +184,7 @@ def isas() -> list[str]: ...
 def candidate_names(
     gemm: Gemm, threads: int, libraries: list[Library], hints: list[str], exhaustive: bool = False
 ) -> list[str]: ...
+def load_cublaslt(library: str) -> int: ...
 def live_bytes() -> int: ...
 def install_signal_handlers() -> None: ...
 def cpu_bench(

@@ -217,6 +217,10 @@ class Client:
     def forget_all(self) -> int:
         return self._call("DELETE", "/v1/results", protocol.Removed).removed
 
+    def environment(self, device: str = "cpu") -> Environment:
+        """What results on this device are measured in. It may start a worker, to ask."""
+        return self._call("GET", f"/v1/environment?device={quote(device, safe='')}", Environment)
+
     def export(self) -> list[protocol.Bundle]:
         """Every stored result, by the environment that it was measured in."""
         results = list(self.results())
@@ -250,10 +254,9 @@ class Client:
                 )
                 for r in results
             ]
-            device = (results[0].device or "cpu").partition(":")[0]
             request = protocol.Sync(
                 environment=bundle.environment,
-                device=device,
+                device="cuda" if bundle.environment.validators else "cpu",
                 cursor=None,
                 misses=misses,
                 urgent=True,

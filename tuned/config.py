@@ -26,7 +26,8 @@ class Tuning(_Section, frozen=True):
             gt=0,
             le=_DAY,
             description="How long one call of a candidate may take. This is a floor: on the CPU a "
-            "second is added for every 0.5 GFLOP and every 50 MB of the problem.",
+            "second is added for every 0.5 GFLOP and every 50 MB of the problem, "
+            "and on a GPU for every 100 GFLOP and every GB.",
         ),
     ] = 10
     budget_s: Annotated[
@@ -66,6 +67,26 @@ class Cpu(_Section, frozen=True):
     ] = 5
 
 
+class Gpu(_Section, frozen=True):
+    reserve_mb: Annotated[
+        int,
+        Meta(
+            ge=0,
+            le=2**30,
+            description="A job waits until it would leave this much of the GPU's memory free. "
+            "Raise it if programs share the GPU and may grow while a job runs.",
+        ),
+    ] = 2048
+    search_timeout_s: Annotated[
+        float,
+        Meta(
+            ge=0,
+            le=_DAY,
+            description="On AMD, what TunableOp's search of one problem adds to the deadline.",
+        ),
+    ] = 180
+
+
 class Background(_Section, frozen=True):
     patience_s: Annotated[
         float,
@@ -73,12 +94,12 @@ class Background(_Section, frozen=True):
             ge=0,
             le=_DAY,
             description="Shapes from running programs wait this long for an idle device. After "
-            "that they are tuned provisionally, on one thread.",
+            "that they are tuned provisionally, on one thread. A GPU's go on waiting.",
         ),
     ] = 15
     busy_share: Annotated[
         float,
-        Meta(ge=0, le=1, description="The share of time spent tuning on a busy device. 0 is none."),
+        Meta(ge=0, le=1, description="The share of time spent tuning on a busy CPU. 0 is none."),
     ] = 0.07
 
 
@@ -138,6 +159,7 @@ class Daemon(_Section, frozen=True):
 class Config(_Section, frozen=True):
     tuning: Tuning = Tuning()
     cpu: Cpu = Cpu()
+    gpu: Gpu = Gpu()
     background: Background = Background()
     memory: Memory = Memory()
     daemon: Daemon = Daemon()

@@ -2,13 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import torch  # first, so that the native module binds to torch's OpenMP
 
 import tuned._native as _native
 from tuned.host import processor
-from tuned.problem import Problem, View
+from tuned.problem import FULL_ALIGNMENT, Problem, View
 from tuned.results import Environment
 
 __all__ = ["_native"]
@@ -17,17 +17,30 @@ PRECISIONS: Final = ("ieee", "tf32", "bf16")
 
 
 def gemm_of(problem: Problem) -> _native.Gemm:
-    a, b, out = (view.strides for view in problem.views)
-    return _native.Gemm(
-        getattr(_native.DType, problem.dtype), problem.sizes, a, b, out, problem.bias
+    dtype, b_dtype, out_dtype = (
+        getattr(_native.DType, name or problem.dtype)
+        for name in (problem.dtype, problem.b_dtype, problem.out_dtype)
     )
+    a, b, out = (view.strides for view in problem.views)
+    gemm = _native.Gemm(dtype, problem.sizes, a, b, out, problem.bias)
+    scaling = getattr(_native.Scaling, problem.scaling or "none")
+    alignment = problem.alignment or FULL_ALIGNMENT
+    gemm.gpu = _native.OnGpu(b_dtype, out_dtype, scaling, bool(problem.tf32), alignment)
+    return gemm
 
 
-def problem_of(gemm: _native.Gemm) -> Problem:
+def problem_of(tally: _native.Tally) -> Problem:
+    gemm, gpu = tally.problem, tally.problem.gpu
     batch, m, n, k = gemm.sizes
     a, b, _, out = ((x, y, z) for x, y, z in gemm.strides)
     views = View((batch, m, k), a), View((batch, k, n), b), View((batch, m, n), out)
-    return Problem.of_views(*views, gemm.dtype.name, bias=gemm.bias)
+    options: dict[str, Any] = {}
+    if tally.mode.gpu >= 0:
+        options = {"tf32": gpu.tf32, "alignment": gpu.alignment}
+    if gpu.scaling.name != "none":
+        types = {"b_dtype": gpu.b_dtype.name, "out_dtype": gpu.out_dtype.name}
+        options |= {"scaling": gpu.scaling.name, **types}
+    return Problem.of_views(*views, gemm.dtype.name, bias=gemm.bias, **options)
 
 
 def libraries_of(configured: dict[str, str]) -> list[_native.Library]:

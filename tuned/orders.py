@@ -8,6 +8,14 @@ import msgspec
 from tuned.problem import Problem
 from tuned.results import Candidate, Environment, Mode, Result, Span
 
+SPENT = "spent"
+"""The error code of a worker that needs replacing before it can carry out an order."""
+OWN_GPU = "GEMM_TUNED_OWN_GPU"
+CONTEXT_LOST = 86
+"""The exit status of a worker whose GPU no longer serves it."""
+SLOWDOWNS = 0x08 | 0x20 | 0x40 | 0x80
+"""NVML's harmful reasons to throttle. Not the power cap, which any large multiply reaches."""
+
 
 def library_names(paths: tuple[str, ...]) -> dict[str, str]:
     """Each library's path by its candidate's name, which carries the file's name."""
@@ -43,6 +51,7 @@ class Check(_Order):
     candidate: str
     calls: int = 0
     covers: Span | None = None
+    portable: bool = False
 
 
 class Usage(msgspec.Struct):
@@ -55,10 +64,21 @@ class Usage(msgspec.Struct):
     threads: int
 
 
+class GpuFacts(msgspec.Struct):
+    uuid: str
+    """On AMD, the PCI address."""
+    model: str
+    architecture: str
+    amd: bool
+    cache_bytes: int
+
+
 class Ready(msgspec.Struct, tag=True):
     environment: Environment
     threads: int
     """torch's default."""
+    mode: Mode = Mode()
+    """Its defaults on a GPU."""
 
 
 class Reply(msgspec.Struct, tag=True):

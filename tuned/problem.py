@@ -13,6 +13,7 @@ from tuned.errors import BadInput
 
 MAX_SIZE = 2**31 - 1
 MAX_BYTES = 2**60
+FULL_ALIGNMENT = 16
 
 FLOAT8 = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
 ITEM_SIZES = {"float32": 4, "bfloat16": 2, "float16": 2, "float64": 8, **dict.fromkeys(FLOAT8, 1)}
@@ -116,6 +117,8 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     b_dtype: str | UnsetType = UNSET
     out_dtype: str | UnsetType = UNSET
     scaling: Literal["tensor", "row"] | UnsetType = UNSET
+    alignment: int | UnsetType = UNSET
+    """In bytes, if some operand's address is no multiple of 16, as a slice's may be."""
 
     @classmethod
     def linear(cls, m: int, n: int, k: int, dtype: object = "float32", **more: object) -> Self:
@@ -134,8 +137,8 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if type(self.bias) is not bool:
             raise BadInput(f"bias is {self.bias!r}: use true or false")
         # Lists are long and mostly plain, so a plain problem skips the checks that cannot fail.
-        options = (self.tf32, self.b_dtype, self.out_dtype, self.scaling)
-        if ITEM_SIZES.get(self.dtype, 1) == 1 or options != (UNSET,) * 4:
+        options = (self.tf32, self.b_dtype, self.out_dtype, self.scaling, self.alignment)
+        if ITEM_SIZES.get(self.dtype, 1) == 1 or options != (UNSET,) * 5:
             self._settle_types()
         strides = (self.a_strides, self.b_strides, self.out_strides)
         if (
@@ -174,6 +177,13 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise BadInput("scaling is 'tensor' or 'row', and only for float8 types")
         if self.b_dtype and not (scaled and self.b_dtype in FLOAT8):
             raise BadInput("only float8 types can be mixed: leave out b_dtype")
+        if self.alignment is not UNSET:
+            least = ITEM_SIZES[self.dtype]
+            if type(self.alignment) is not int or self.alignment not in (
+                least << i for i in range(12)
+            ):
+                raise BadInput(f"alignment is {self.alignment!r}: use a power of two from {least}")
+            settle("alignment", self.alignment if self.alignment < FULL_ALIGNMENT else UNSET)
 
     def _settle_strides(self, name: str) -> None:
         strides = getattr(self, name)
@@ -228,13 +238,19 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def _options(self) -> dict[str, object]:
-        names = ("bias", "tf32", "b_dtype", "out_dtype", "scaling")
+        names = ("bias", "tf32", "b_dtype", "out_dtype", "scaling", "alignment")
         return {name: value for name in names if (value := getattr(self, name))}
 
     @property
     def identity(self) -> str:
         strides = [view.significant for view in self.views]
         return msgspec.json.encode([self.dtype, self.sizes, strides, self._options]).decode()
+
+    @property
+    def bias_dtype(self) -> str:
+        if self.scaling:
+            return "float16" if self.out_dtype == "float16" else "bfloat16"
+        return self.dtype
 
     @property
     def flops(self) -> int:
@@ -266,5 +282,6 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             "rowwise": self.scaling == "row",
             "bias": self.bias,
             "strided": self.a_strides or self.b_strides or self.out_strides,
+            f"aligned to {self.alignment}": self.alignment,
         }
         return " ".join(words + [note for note, applies in notes.items() if applies])

@@ -126,6 +126,8 @@ class Reading(msgspec.Struct, kw_only=True):
 
 
 class DeviceHealth(Reading):
+    device: str | None = None
+    """What `--device` calls it. A GPU has that name once one has been asked for."""
     status: Status = "ok"
     findings: list[Finding] = []
 
@@ -225,6 +227,8 @@ class Use(_Request):
 class Sync(_Request):
     environment: Environment
     device: _Text = "cpu"
+    uuid: _Text = ""
+    """Of the program's GPU, which it may know by another number than the daemon."""
     cursor: _Text | None = ""
     """From the last reply. Null asks for no rules."""
     misses: Annotated[list[Miss], _Batch] = []
@@ -243,6 +247,8 @@ class Rule(msgspec.Struct, omit_defaults=True):
     bucket: Span | None = None
     covers: Span | None = None
     provisional: bool = False
+    portable: bool = False
+    best_us: float = 0
 
     @classmethod
     def of(cls, result: Result) -> "Rule":

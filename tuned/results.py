@@ -37,6 +37,8 @@ class Environment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     kernels: str
     libraries: str = ""
     """Digests of `cpu.blas_libraries`, which only the daemon knows."""
+    validators: tuple[tuple[str, str], ...] = ()
+    """On a GPU, what TunableOp holds a results file to."""
 
     def differences(self, other: "Environment") -> list[str]:
         return [
@@ -53,6 +55,13 @@ class Mode(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     """0 is torch's default."""
     precision: Literal["ieee", "tf32", "bf16"] = "ieee"
     onednn: bool = True
+    # The rest is for NVIDIA's GPUs. None is torch's default.
+    workspace_bytes: Annotated[int, msgspec.Meta(ge=0, le=2**34)] | None = None
+    blas: Literal["cublas", "cublaslt"] | None = None
+    reduction: Literal["any", "float32", "none"] = "any"
+    """How partial sums of 16-bit products may be added, when k is split."""
+    fast_accumulation: bool = False
+    """`allow_fp16_accumulation`, or for float8 `use_fast_accum`."""
 
 
 class Span(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -96,7 +105,9 @@ class Result(msgspec.Struct, kw_only=True, omit_defaults=True):
     covers: Span | None = None
     """The part of that bucket at whose edges the winner was confirmed too."""
     provisional: bool = False
-    """Measured on a busy machine, on one thread. It is measured again in quiet."""
+    """Measured on a busy device. It is measured again in quiet."""
+    portable: bool = False
+    """The winner was verified for every call that TunableOp's key leaves open."""
     default_estimated: bool = False
     """The default was too slow to run whole, and `default_us` is scaled up from a part."""
     unverified: bool = False

@@ -27,6 +27,14 @@ GT_INLINE Index next_vector(Index index, Index lanes, Index size) {
   return index + lanes >= size ? size : lesser(index + lanes, size - lanes);
 }
 
+// Loads a square of a matrix that is by columns, as one vector for each row.
+template <class T>
+GT_INLINE void load_square(Matrix<const T> from, Index i, Index j, Vec<T>* square) {
+  GT_UNROLL
+  for (int v = 0; v < kLanes<T>; ++v) square[v] = load(from.data + i + (j + v) * from.col);
+  transpose(square);
+}
+
 template <class T>
 void pack(Matrix<const T> from, Index rows, Index cols, Acc<T>* to, Index stride) {
   constexpr Index kStep = kLanes<T>;
@@ -41,9 +49,7 @@ void pack(Matrix<const T> from, Index rows, Index cols, Acc<T>* to, Index stride
     for (Index j = 0; j < cols; j = next_vector(j, kStep, cols)) {
       for (Index i = 0; i < rows; i = next_vector(i, kStep, rows)) {
         Vec<T> square[kStep];
-        GT_UNROLL
-        for (int v = 0; v < kStep; ++v) square[v] = load(from.data + i + (j + v) * from.col);
-        transpose(square);
+        load_square(from, i, j, square);
         GT_UNROLL
         for (int v = 0; v < kStep; ++v) store(to + (i + v) * stride + j, square[v]);
       }

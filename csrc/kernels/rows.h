@@ -58,9 +58,7 @@ void pack_rows(Matrix<const T> from, Index rows, Index depth, const Row<T>* to) 
     for (; done + kStep <= depth; done += kStep) {
       for (Index i = 0; i < rows; i = next_vector(i, kStep, rows)) {
         Vec<T> square[kStep];
-        GT_UNROLL
-        for (int v = 0; v < kStep; ++v) square[v] = load(from.data + i + (done + v) * from.col);
-        transpose(square);
+        load_square(from, i, done, square);
         GT_UNROLL
         for (int v = 0; v < kStep; ++v) store(place(i + v, done), square[v]);
       }

@@ -208,7 +208,7 @@ void dot_tile(Strip<T>& strip) {
         if constexpr (kLoadsPairs<T>) {
           const Floats zero = fresh_zero();
           step([&](const T* of) {
-            return load_of_pair(of + p + run / 2 * 2 * kStep, run % 2 == 1, zero);
+            return load_of_pair(of + p + (run - run % 2) * kStep, run % 2 == 1, zero);
           });
         } else {
           step([&](const T* of) { return load(of + p + run * kStep); });

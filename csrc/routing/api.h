@@ -13,19 +13,26 @@ struct Mode {
   int threads = 1;
   int precision = 0;  // of float32 products: 0 exact, 1 tf32, 2 bfloat16
   bool onednn = true;
+  int gpu = -1;       // the device's ordinal. Only what follows matters there.
+  int reduction = 0;  // of 16-bit partial sums: 0 any, 1 in float32 only, 2 none
+  bool fast_accumulation = false;
+  bool prefers_lt = false;
 };
 
 // Why a call went to the kernel that was there before.
 enum class Bypass : std::uint8_t {
   untuned,       // no result yet
   default_wins,  // tuned, and nothing beat PyTorch
-  dtype,         // not one of our four types, or mixed types
+  dtype,         // not one of our types, or mixed types
   shape,         // empty, or sizes that PyTorch will refuse or resize
   layout,        // strides that are neither by rows nor by columns, or a special kind of tensor
   overlap,       // the output shares memory with an input
   scalars,       // alpha is 0, or a scalar is complex or not finite
   too_many_shapes,
   no_memory,
+  refused,   // cuBLASLt would not launch the winner
+  not_warm,  // the first launch would fall into a graph's capture, or the thread has no context
+  setting,   // the program has set something that we do not tune for
   count
 };
 
@@ -38,13 +45,23 @@ struct Route {
   bool tuned = false;
 };
 
+// Where work on a GPU goes: the current stream, and torch's allocator for that stream.
+struct Queue {
+  void* stream;
+  void* (*allocate)(void* owner, Index bytes);  // null if there is no memory
+  void* owner;
+};
+
 struct Api {
   // `gemm` needs no addresses yet.
   Route (*find)(const Gemm& gemm, Mode mode, bool deterministic);
   // False if nothing was written, and the caller must run the default.
   bool (*run)(const Route& route, const Gemm& gemm, int threads);
+  // The same on a GPU.
+  bool (*launch)(const Route& route, const Gemm& gemm, const Queue& queue);
   // Counts a call that goes to the default. Reading the clock costs more than all the rest, so only
-  // some are timed: this returns how many calls this one's time stands for.
+  // some are timed: this returns how many calls this one's time stands for. On a GPU, none
+  // is.
   int (*count_default)(const Route& route, const Gemm& gemm);
   void (*time_default)(const Route& route, std::int64_t nanoseconds);
   void (*bypassed)(Bypass reason);

@@ -9,7 +9,6 @@
 
 namespace gt {
 
-using Key = std::array<Index, 5>;  // the bucket's largest sizes, then everything else as bits
 using RuleList = std::vector<const Rule*>;
 using Counter = std::atomic<Index>;
 
@@ -44,51 +43,6 @@ const RuleList kNoRules;
 
 void add(Counter& counter, Index amount) { counter.fetch_add(amount, std::memory_order_relaxed); }
 void bypassed(Bypass reason) { add(bypasses[static_cast<int>(reason)], 1); }
-
-Sizes sizes_of(const Gemm& gemm) { return {gemm.batch, gemm.m, gemm.n, gemm.k}; }
-
-// 0 by rows, 1 by columns, plus 2 if one matrix serves the whole batch.
-[[gnu::always_inline]] inline std::optional<Index> layout_of(const View& view, Index batch,
-                                                             Index rows, Index cols) {
-  const Index shared = batch > 1 && view.batch == 0 ? 2 : 0;
-  if ((cols == 1 || view.col == 1) && (rows == 1 || view.row >= cols)) return shared;
-  if ((rows == 1 || view.row == 1) && view.col >= rows) return shared + 1;
-  return std::nullopt;
-}
-
-struct Bucket {
-  Key key;
-  Sizes low;
-};
-
-[[gnu::always_inline]] inline std::optional<Bucket> bucket_of(const Gemm& gemm, Mode mode,
-                                                              bool wide) {
-  const auto a = layout_of(gemm.a, gemm.batch, gemm.m, gemm.k);
-  const auto b = layout_of(gemm.b, gemm.batch, gemm.k, gemm.n);
-  const auto d = layout_of(gemm.d, gemm.batch, gemm.m, gemm.n);
-  if (!a || !b || !d) return std::nullopt;
-  Bucket bucket{{}, sizes_of(gemm)};
-  auto& [key, low] = bucket;
-  // Tokens are rows, except in a weight's gradient, where a is by columns and they are summed over.
-  const int tokens = *a == 1 ? 3 : 1;
-  bool exact = false;
-#pragma GCC unroll 4
-  for (int axis = 0; axis < 4; ++axis) {
-    key[axis] = low[axis];
-    if (low[axis] <= 2) continue;
-    if (wide || gemm.batch > 1 || axis == tokens) {
-      key[axis] = Index{2} << (63 - __builtin_clzll(low[axis] - 1));
-      low[axis] = key[axis] / 2 + 1;
-    } else {
-      exact = true;
-    }
-  }
-  const Index flags = (gemm.beta != 0 ? 2 : 0) + (mode.onednn ? 1 : 0);
-  key[4] = Index{mode.threads} * 2 + (exact ? 1 : 0);
-  key[4] = ((key[4] * 4 + *a) * 4 + *b) * 4 + *d;
-  key[4] = ((key[4] * 4 + static_cast<Index>(gemm.dtype)) * 4 + flags) * 4 + mode.precision;
-  return bucket;
-}
 
 // Null if there is none and `create` is false, or if the table is full.
 Slot* slot_for(const Bucket& bucket, Mode mode, bool create) {
@@ -140,7 +94,10 @@ bool stands_for_all(const Slot& wide) { return wide.crowd > kCrowd || !wide.rule
 Route route_by(const RuleList& rules, Slot* slot, const Gemm& gemm) {
   Route route{slot};
   for (const Rule* rule : rules) {
-    if (covers(*rule, gemm)) return {slot, rule, rule->kernel && rule->kernel->supports(gemm)};
+    if (covers(*rule, gemm)) {
+      return {slot, rule,
+              rule->kernel != nullptr ? rule->kernel->supports(gemm) : rule->on_gpu != nullptr};
+    }
     if (rule->settles) route.rule = rule;
   }
   return route;
@@ -161,12 +118,12 @@ Route find(const Gemm& gemm, Mode mode, bool deterministic) {
     bypassed(Bypass::layout);
     return {};
   }
-  Slot* slot = slot_for(*bucket, mode, false);
+  Slot* slot = slot_for(*bucket, mode, mode.gpu >= 0);
   const Route route = slot != nullptr ? route_in(*slot, gemm, deterministic) : Route{};
   if (route.rule != nullptr) return route;
 
   Slot* wide = slot != nullptr ? slot->wide.load() : nullptr;
-  if (wide == nullptr) {
+  if (wide == nullptr && mode.gpu < 0) {
     wide = slot_for(bucket_of(gemm, mode, true).value_or(*bucket), mode, true);
     if (wide != nullptr && !stands_for_all(*wide)) {
       slot = slot_for(*bucket, mode, true);
@@ -176,6 +133,27 @@ Route find(const Gemm& gemm, Mode mode, bool deterministic) {
   if (wide != nullptr && stands_for_all(*wide)) return route_in(*wide, gemm, deterministic);
   if (slot == nullptr) bypassed(Bypass::too_many_shapes);
   return {slot};
+}
+
+// A GPU's time cannot be seen from the host. Before tuning, a guess is enough to rank the misses.
+Index gpu_nanoseconds(const Route& route, const Gemm& gemm) {
+  if (route.rule != nullptr) return static_cast<Index>(route.rule->seconds * 1e9);
+  const auto elements =
+      static_cast<double>(gemm.batch) * static_cast<double>((gemm.m + gemm.n) * gemm.k);
+  const auto size = static_cast<double>(size_of(gemm.dtype));
+  return static_cast<Index>(3000 + size * (gemm.flops() / 1e6 + elements / 2e3));
+}
+
+void count_tuned(const Route& route, Index nanoseconds) {
+  route.slot->last.store(route.rule, std::memory_order_release);
+  add(route.slot->tuned_calls, 1);
+  add(route.slot->tuned_ns, nanoseconds);
+  add(route.slot->saved_ns,
+      static_cast<Index>(static_cast<double>(nanoseconds) * (route.rule->speedup - 1)));
+}
+
+void time_default(const Route& route, std::int64_t nanoseconds) {
+  add(route.rule != nullptr ? route.slot->default_ns : route.slot->missed_ns, nanoseconds);
 }
 
 bool run(const Route& route, const Gemm& gemm, int threads) {
@@ -189,12 +167,16 @@ bool run(const Route& route, const Gemm& gemm, int threads) {
     return false;
   }
   scratch.release();
-  const Index spent = std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
-  route.slot->last.store(route.rule, std::memory_order_release);
-  add(route.slot->tuned_calls, 1);
-  add(route.slot->tuned_ns, spent);
-  add(route.slot->saved_ns,
-      static_cast<Index>(static_cast<double>(spent) * (route.rule->speedup - 1)));
+  count_tuned(route, std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count());
+  return true;
+}
+
+bool launch(const Route& route, const Gemm& gemm, const Queue& queue) {
+  if (const auto reason = route.rule->on_gpu->launch(gemm, queue)) {
+    bypassed(*reason);
+    return false;
+  }
+  count_tuned(route, gpu_nanoseconds(route, gemm));
   return true;
 }
 
@@ -209,27 +191,31 @@ int count_default(const Route& route, const Gemm& gemm) {
       slot.missed = new (std::nothrow) Gemm(gemm);
     }
   }
-  return weight;
-}
-
-void time_default(const Route& route, std::int64_t nanoseconds) {
-  add(route.rule != nullptr ? route.slot->default_ns : route.slot->missed_ns, nanoseconds);
+  if (slot.mode.gpu < 0) return weight;
+  time_default(route, gpu_nanoseconds(route, gemm));
+  return 0;
 }
 
 // The one lasting copy of a rule, so that publishing the same rules again costs no memory.
 const Rule* lasting(Rule rule, const std::vector<Library>& libraries) {
   static auto& kernels = *new std::map<std::string, std::unique_ptr<Kernel>>;
+  static auto& winners = *new std::map<std::pair<std::string, int>, std::unique_ptr<cuda::Winner>>;
   static auto& rules = *new std::map<std::pair<std::string, std::vector<Index>>, Rule>;
   std::string identity = rule.winner;
   for (const Library& library : libraries) {
     if (library.name == rule.winner) identity += library.path;
   }
-  if (!rule.winner.empty()) {
+  if (!rule.winner.empty() && rule.mode.gpu >= 0) {
+    auto& winner = winners[{identity + rule.key, rule.mode.gpu}];
+    if (!winner) winner = std::make_unique<cuda::Winner>(rule.winner, rule.mode);
+    rule.on_gpu = winner.get();
+  } else if (!rule.winner.empty()) {
     auto& kernel = kernels[identity];
     if (!kernel) kernel = kernel_named(rule.winner, libraries);
     rule.kernel = kernel.get();
   }
-  std::vector<Index> fields{rule.ranged, rule.settles, static_cast<Index>(rule.speedup * 100)};
+  std::vector<Index> fields{rule.mode.gpu, rule.ranged, rule.settles,
+                            static_cast<Index>(rule.speedup * 100)};
   for (const Sizes& sizes : {sizes_of(rule.problem), rule.low, rule.high}) {
     fields.insert(fields.end(), sizes.begin(), sizes.end());
   }
@@ -242,7 +228,7 @@ const Rule* lasting(Rule rule, const std::vector<Library>& libraries) {
 }  // namespace
 
 const Api& router_api() {
-  static constexpr Api kApi{find, run, count_default, time_default, bypassed};
+  static constexpr Api kApi{find, run, launch, count_default, time_default, bypassed};
   return kApi;
 }
 

@@ -7,6 +7,8 @@
 // in a batched call) are rounded up to a power of two, and a rule says which part it covers. A
 // program that varies other sizes too soon crowds a wide bucket, in which all sizes are rounded,
 // and that one then stands for them all.
+//
+// On a GPU a slot is one exact shape: a kernel that wins there can lose on the next size up.
 #pragma once
 
 #include <array>
@@ -14,11 +16,10 @@
 #include <vector>
 
 #include "backends/kernel.h"
-#include "routing/api.h"
+#include "cuda/winner.h"
+#include "routing/buckets.h"
 
 namespace gt {
-
-using Sizes = std::array<Index, 4>;  // batch, m, n, k
 
 struct Rule {
   std::string key;  // of the stored result
@@ -26,6 +27,7 @@ struct Rule {
   Mode mode;
   std::string winner;  // empty for the default
   double speedup = 1;
+  double seconds = 0;  // of one call, when it was tuned
   // Without a range the rule holds for `problem` alone, strides included.
   bool ranged = false;
   Sizes low{};
@@ -34,6 +36,7 @@ struct Rule {
   bool settles = false;
   Sizes bucket_low{};
   const Kernel* kernel = nullptr;
+  const cuda::Winner* on_gpu = nullptr;
 };
 
 // One slot's calls so far.

@@ -12,10 +12,6 @@ namespace {
 
 constexpr double kSampleSeconds = 4e-4;  // short calls are timed several at once
 constexpr double kDisturbedShare = 0.05;
-constexpr Index kWindows = 4;
-constexpr Index kLongestWindow = 32;  // calls
-// Warming up ends and leaking does not: only this many growing windows in a row are a leak.
-constexpr int kLeakStreak = 6;
 
 // Over the life of the process, so that a late crash can be repeated with as many calls.
 Index count_calls(const std::string& name, Index more) {
@@ -97,34 +93,6 @@ Finding CpuBench::check(const std::string& name, Index turn) {
   }
   set_up_operands();  // a guard is open, or the values are no longer the reference's
   return finding;
-}
-
-Finding CpuBench::examine(const std::string& name, double seconds, Index calls) {
-  const double end = now() + seconds;
-  Index turn = 2;
-  Index window = 1;
-  std::array<int, kHoldingNames.size()> streaks{};
-  for (Index windows = 1;; ++windows) {
-    const Holdings before = holdings();
-    const double start = now();
-    for (Index call = 0; call < window; ++call) {
-      if (Finding finding = check(name, turn++); !finding.ok()) return finding;
-    }
-    const Holdings after = holdings();
-    for (std::size_t kind = 0; kind < streaks.size(); ++kind) {
-      streaks[kind] = after[kind] > before[kind] ? streaks[kind] + 1 : 0;
-      if (streaks[kind] < kLeakStreak) continue;
-      return {Verdict::leaked, "it kept " + std::to_string(after[kind] - before[kind]) + " more " +
-                                   kHoldingNames[kind] + " after " + std::to_string(window) +
-                                   " more calls, " + std::to_string(kLeakStreak) + " times over"};
-    }
-    const bool growing = *std::max_element(streaks.begin(), streaks.end()) > 0;
-    if (!growing && turn >= std::max<Index>(calls, 4) && (windows > kWindows || now() > end)) {
-      return {};
-    }
-    const double fits = seconds / kWindows / (now() - start) * static_cast<double>(window);
-    window = static_cast<Index>(std::clamp<double>(fits, 1, kLongestWindow));
-  }
 }
 
 Sample CpuBench::time(const std::string& name) {

@@ -37,7 +37,8 @@ class CpuBench final : public Bench {
 
   [[nodiscard]] bool is_foreign(const std::string& name) const override;
   Finding verify(const std::string& name) override;
-  Finding examine(const std::string& name, double seconds, Index calls) override;
+  Finding check(const std::string& name, Index turn) override;
+  Holdings held() override { return holdings(); }
   Sample time(const std::string& name) override;
   std::pair<double, double> time_part_of_default(double share) override;
   // One thread, timed by its own processor time, which preemption does not add to.
@@ -51,7 +52,6 @@ class CpuBench final : public Bench {
 
   void set_up_operands();
   void announce(const char* phase, const std::string& name, Index calls);
-  Finding check(const std::string& name, Index turn);
   [[nodiscard]] double clock() const { return sheltered_ ? thread_seconds() : now(); }
 
   Gemm layout_;

@@ -38,7 +38,7 @@ Holdings holdings() {
   const int file = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
   const Index mapped = number_in(file, 0) * getpagesize();
   close(file);
-  return {heap, mapped, entries_in("/proc/self/fd"), entries_in("/proc/self/task")};
+  return {heap, mapped, entries_in("/proc/self/fd"), entries_in("/proc/self/task"), 0};
 }
 
 double thread_seconds() {

@@ -9,9 +9,10 @@
 namespace gt {
 
 // Everything that a candidate could leak.
-using Holdings = std::array<Index, 4>;
-constexpr std::array kHoldingNames{"bytes of heap", "bytes of mapped memory", "file descriptors",
-                                   "threads"};
+using Holdings = std::array<Index, 5>;
+inline constexpr std::array kHoldingNames{"bytes of heap", "bytes of mapped memory",
+                                          "file descriptors", "threads", "bytes of device memory"};
+// All but the device's memory.
 Holdings holdings();
 
 // Seconds of processor time that the calling thread has used.

@@ -1,5 +1,7 @@
 /* Stands in for libnvidia-ml.so.1 and libamd_smi.so, under the vendors' real Python wrappers.
  * Each reading is a file in $STAND_IN_READINGS; without the file it is "not supported". */
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,6 +32,7 @@ static uint64_t setting(const char* name, uint64_t usual) {
 }
 
 int nvmlInitWithFlags(unsigned flags) { return setting("init_error", 0); }
+int nvmlShutdown(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned* count) {
   while (setting("hang", 0)) usleep(10000);
   return *count = setting("count", 1), 0;
@@ -48,9 +51,28 @@ int nvmlDeviceGetMemoryInfo(void* handle, uint64_t* memory) {
   READ("used", memory[2], 3);
   return memory[1] = memory[0] - memory[2], 0;
 }
-int nvmlDeviceGetUtilizationRates(void* handle, unsigned* rates) {
+int nvmlDeviceGetUtilizationRates(char* handle, unsigned* rates) {
   READ("busy", rates[0], 3);
+  if (setting("busy_gpu", handle - (char*)8) != handle - (char*)8) rates[0] = 0;
   return 0;
+}
+int nvmlDeviceGetHandleByUUID(const char* uuid, void** handle) {
+  return *handle = (char*)8 + strtol(strrchr(uuid, '-') + 1, NULL, 16), 0;
+}
+/* The caller, with what it holds on the stand-in device, and any neighbour. */
+int nvmlDeviceGetComputeRunningProcesses_v3(void* handle, unsigned* count, uint64_t* process) {
+  size_t (*held)(void) = dlsym(RTLD_DEFAULT, "stand_in_process_bytes");
+  if (held == NULL) return *count = 0, 0;
+  *count = setting("neighbour", 0) ? 2 : 1;
+  if (process == NULL) return 7;
+  return process[0] = getpid(), process[1] = held(), process[3] = 1, 0;
+}
+int nvmlDeviceGetProcessUtilization(void* handle, unsigned* sample, unsigned* count,
+                                    uint64_t since) {
+  if (!setting("neighbour", 0)) return 6;
+  *count = 1;
+  if (sample == NULL) return 7;
+  return sample[0] = 1, sample[4] = setting("neighbour", 0), 0;
 }
 int nvmlDeviceGetTemperature(void* handle, int sensor, unsigned* degrees) {
   READ("degrees", *degrees, 3);
@@ -64,7 +86,8 @@ int nvmlDeviceGetTotalEccErrors(void* handle, int type, int counter, uint64_t* c
   READ("ecc", *count, 3);
   return 0;
 }
-int nvmlDeviceGetFieldValues(void* handle, int count, uint32_t* field) {
+int nvmlDeviceGetFieldValues(char* handle, int count, uint32_t* field) {
+  if (setting("failing_gpu", handle - (char*)8) != handle - (char*)8) return 3;
   field[7] = field[0] == 230 ? 0 : 3; /* nvmlReturn */
   READ("recovery", field[8], 3);
   return 0;

@@ -81,7 +81,7 @@ def _view(report: Health) -> RenderableType:
         f"{queue.running} running, {queue.queued} queued, {queue.done} done{failed}{waiting}",
     )
     for device in report.devices:
-        facts.add_row(plain(device.name), plain(_device(device)))
+        facts.add_row(plain(device.device or device.name), plain(_device(device)))
     for worker in report.workers:
         facts.add_row("worker", plain(_worker(worker)))
     notes = (plain(note, "dim") for note in report.notes)

@@ -37,7 +37,7 @@ def results(as_json: JsonFlag = False) -> None:
             for result in client.results()
         ]
     if rows:
-        console().print(table(("key", *RESULT_HEADINGS, ">threads"), rows))
+        console().print(table(("key", *RESULT_HEADINGS, ">threads or GPU"), rows))
     else:
         complain("There are no results yet. Try `gemm-tuned tune 4x3072x768 --dtype bf16`.")
 

@@ -14,13 +14,18 @@ from tuned.errors import BadInput, Refused, TunedError
 from tuned.fleet import local
 from tuned.formats import Defaults, bundles, tunableop
 from tuned.protocol import Bundle
+from tuned.results import DEFAULT, Environment
 from tuned.units import counted
 
 commands = typer.Typer()
 
+_WORKER_START_S = 200
+"""One may have to start, to say what is here."""
+
 
 class Format(enum.StrEnum):
     OURS = "gemm-tuned"
+    TUNABLEOP = "tunableop"
     UNTUNED = "tunableop-untuned"
 
 
@@ -42,19 +47,47 @@ def _untuned_lines(listed: list[Bundle], client: Client) -> list[str]:
     return list(lines)
 
 
+def _tunableop_file(listed: list[Bundle], here: Environment) -> str:
+    if not here.validators:
+        raise BadInput("TunableOp runs only on GPUs: use --device cuda")
+    if here.kernels.startswith("cuBLASLt") and "CUBLASLT_VERSION" not in dict(here.validators):
+        raise Refused(
+            f"torch {here.torch.split()[0]} cannot load cuBLASLt's kernels from a file: tune under "
+            "torch 2.14 or later, or use `gemm-tuned run`"
+        )
+    results = [r for bundle in listed if bundle.environment == here for r in bundle.results]
+    winners = [r for r in results if r.winner != DEFAULT]
+    rows = [
+        (r.problem, r.winner or "", r.best_us or 0)
+        for r in winners
+        # One that was measured on misaligned operands may be slower on all the others.
+        if r.portable and not r.unverified and not r.problem.alignment
+    ]
+    if left_out := len(winners) - len(rows):
+        complain(
+            f"left out {counted(left_out, 'winner')} that cannot be trusted with every call that "
+            "TunableOp would give it. `gemm-tuned run` applies them all"
+        )
+    return tunableop.results_file(here, rows)
+
+
 @commands.command()
 def export(
     file: Annotated[Path | None, typer.Argument(help="Without one, stdout.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The same.")] = None,
     kind: Annotated[Format, typer.Option("--format", help="See docs/sharing.md.")] = Format.OURS,
+    device: Annotated[str, typer.Option(help="The GPU that a tunableop file is for.")] = "cuda",
     as_json: JsonFlag = False,
 ) -> None:
     """Write the stored results to a file, for other machines or for PyTorch's own tools."""
     path = file or output
-    with Client() as client:
+    with Client(timeout=_WORKER_START_S) as client:
         listed = client.export()
         if kind == Format.OURS:
             count, data = sum(len(bundle.results) for bundle in listed), bundles.encode(listed)
+        elif kind == Format.TUNABLEOP:
+            text = _tunableop_file(listed, client.environment(device))
+            count, data = text.count("TunableOp_"), text.encode()
         else:
             lines = _untuned_lines(listed, client)
             count, data = len(lines), "".join(f"{line}\n" for line in lines).encode()
@@ -76,7 +109,7 @@ def import_results(
 ) -> None:
     """Read an exported file. Each winner is verified here before it is first used."""
     listed, added, refusals = bundles.read(file), 0, []
-    with Client(timeout=200) as client:  # a worker may have to start, to say what is here
+    with Client(timeout=_WORKER_START_S) as client:
         for bundle in listed:
             try:
                 added += client.add_results(bundle)

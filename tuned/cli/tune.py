@@ -37,7 +37,9 @@ Op = Annotated[
 Dtype = Annotated[str, typer.Option(help="For shapes, and for tables without that column.")]
 Batch = Annotated[int, typer.Option(help="Matrices in each operand.")]
 Bias = Annotated[bool, typer.Option("--bias", help="Add a bias to each row.")]
-DeviceName = Annotated[str, typer.Option("--device", help="Only cpu has a backend so far.")]
+DeviceName = Annotated[
+    str, typer.Option("--device", help="cpu, cuda:N, or cuda for all GPUs like the first.")
+]
 Threads = Annotated[int, typer.Option(min=0, max=1024, help="0 is torch's default.")]
 
 _LONGEST_TABLE = 200

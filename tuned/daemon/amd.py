@@ -6,7 +6,7 @@ import time
 from importlib.util import find_spec
 from typing import Any
 
-from tuned.daemon.probe import Alarm, NoDriver, Probe, Sample, optional
+from tuned.daemon.probe import Alarm, NoDriver, Probe, Sample
 from tuned.protocol import Reading
 
 _ABSENT = "No AMD driver was found (amdsmi, from ROCm), so no AMD GPU is watched."
@@ -28,7 +28,6 @@ class AmdProbe(Probe):
         self._smi: Any = None
         self._readers: dict[str, Any] = {}
         self._seen: dict[tuple[str, str], float] = {}
-        self._ecc: dict[str, int] = {}
 
     def _open(self) -> None:
         if find_spec("amdsmi") is None:
@@ -40,10 +39,7 @@ class AmdProbe(Probe):
             smi.amdsmi_init()
         except Exception:
             raise NoDriver(_ABSENT) from None
-        self._smi = smi
-
-    def _optional(self, function: Any, *arguments: object) -> Any:
-        return optional(self._smi.AmdSmiException, lambda: function(*arguments))
+        self._smi, self.errors = smi, smi.AmdSmiException
 
     def read(self) -> Sample:
         if self._smi is None:
@@ -56,7 +52,7 @@ class AmdProbe(Probe):
         return Sample(readings, alarms)
 
     def _reading(self, name: str, handle: object) -> Reading:
-        smi, get = self._smi, self._optional
+        smi, get = self._smi, self.optional
         total = get(smi.amdsmi_get_gpu_memory_total, handle, smi.AmdSmiMemoryType.VRAM)
         used = get(smi.amdsmi_get_gpu_memory_usage, handle, smi.AmdSmiMemoryType.VRAM)
         sensor = (smi.AmdSmiTemperatureType.HOTSPOT, smi.AmdSmiTemperatureMetric.CURRENT)
@@ -78,9 +74,9 @@ class AmdProbe(Probe):
         name, types, now = reading.name, self._smi.AmdSmiEvtNotificationType, time.monotonic()
         if name not in self._readers:
             wanted = [types[event] for event in _EVENTS if event in types.__members__]
-            self._readers[name] = self._optional(self._smi.AmdSmiEventReader, handle, wanted)
+            self._readers[name] = self.optional(self._smi.AmdSmiEventReader, handle, wanted)
         if reader := self._readers[name]:
-            for event in self._optional(reader.read, 0) or ():
+            for event in self.optional(reader.read, 0) or ():
                 if kind := _EVENTS.get(event["event"]):
                     self._seen[self._name_of(event["processor_handle"]) or name, kind] = now
             throttled = now - self._seen.get((name, "throttled"), -1e9) < 3 * self.period_s
@@ -89,10 +85,7 @@ class AmdProbe(Probe):
         alarms = [Alarm(name, "throttled", text, "degraded") for text in reading.throttled or ()]
         if now - self._seen.get((name, "reset"), -1e9) < _EVENT_HOLDS_S:
             alarms.append(Alarm(name, "device_reset", "the driver reset the GPU", "degraded"))
-        if reading.ecc_errors is not None:
-            self._ecc[name] = min(self._ecc.get(name, reading.ecc_errors), reading.ecc_errors)
-            if new := reading.ecc_errors - self._ecc[name]:
-                alarms.append(Alarm(name, "ecc", f"{new} new uncorrected ECC errors", "failing"))
+        alarms += self.ecc_alarms(reading)
         return alarms
 
     def _name_of(self, handle: Any) -> str | None:

@@ -43,7 +43,7 @@ ADVICE = {
     "restarting": _SEE_FAULTS,
     "no_worker": "Check that `import torch` works in the daemon's Python.",
     "wedged": "The driver or kernel is stuck. Look in dmesg; the machine may need a restart.",
-    "memory_pressure": "Free some memory, or lower memory.reserve_mb.",
+    "memory_pressure": "Free some memory, or lower memory.reserve_mb or gpu.reserve_mb.",
     "store": "Results cannot be saved until this is mended.",
     "config": "Correct the file and reload. The earlier settings are still in force.",
     "loop_stalled": "Restart the daemon, if systemd has not.",

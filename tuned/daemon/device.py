@@ -17,6 +17,10 @@ from tuned.protocol import Ban
 from tuned.results import Environment, Mode, Result, digest, fingerprint_of, key_of, subject_of
 from tuned.units import size
 
+_LEAST_SLACK = 128 * 2**20
+_GPU_LIBRARY_BYTES = 4 * 2**30
+"""Of kernels, which are read in as they are first used."""
+
 
 class Device:
     def __init__(
@@ -85,7 +89,9 @@ class Device:
     def refusal(self, task: Task, memory: tuple[int, int] | None) -> Result | None:
         """Someone who asks hears at once that memory is short. A program's miss can wait for it."""
         needed = self.hardware.task_bytes(task)
-        if memory and needed > memory[0 if task.background else 1]:
+        # A GPU's last reading may still count our own last job.
+        can_wait = task.background or (not self.hardware.on_host and self.supervisor.worker)
+        if memory and needed > memory[0 if can_wait else 1]:
             return task.unfinished(
                 "refused",
                 f"it is too large: tuning it needs {size(needed)} of memory, and {self.name} has "
@@ -98,13 +104,22 @@ class Device:
 
     def spare_bytes(self) -> int | None:
         memory = self.hardware.memory()
-        return memory and memory[1] - self.config.memory.reserve_mb * 2**20
+        return memory and memory[1] - self.hardware.reserve_bytes(self.config)
 
     def rotation_bytes(self, task: Task) -> int:
         wanted, spare = self.hardware.rotation_bytes(self.config), self.spare_bytes()
         if spare is None:
             return wanted
         return max(min(wanted, (spare - self.hardware.task_bytes(task)) // 2), 0)
+
+    def host_allowance(self, task: Task) -> int:
+        """How much the worker may grow during the task."""
+        slack = self.config.memory.runaway_mb * 2**20
+        if not self.hardware.on_host:
+            return _GPU_LIBRARY_BYTES + slack
+        needed = self.hardware.task_bytes(task) + 2 * self.rotation_bytes(task)
+        # Where memory is short, a runaway must be caught while it can still be blamed.
+        return needed + min(slack, max(((self.spare_bytes() or 0) - needed) // 2, _LEAST_SLACK))
 
     async def ban(self, bans: list[Ban]) -> None:
         await self.store.ban(bans)

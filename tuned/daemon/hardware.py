@@ -46,6 +46,13 @@ def installation_stamp() -> str:
 
 class Hardware(ABC):
     name: str
+    model = ""
+    uuid: str | None = None
+    pool: str | None = None
+    """What identical devices have in common, if they share their work."""
+    on_host = True
+    searches_once = False
+    """A search gives one candidate, so a faulty one means searching again."""
 
     @abstractmethod
     def refusal(self, problem: Problem, config: Config) -> str | None:
@@ -60,7 +67,7 @@ class Hardware(ABC):
         """The least that tuning the problem takes on the device."""
 
     @abstractmethod
-    def timeout_s(self, problem: Problem) -> float:
+    def timeout_s(self, problem: Problem, config: Config) -> float:
         """What the problem's size adds to a deadline."""
 
     @abstractmethod
@@ -69,6 +76,17 @@ class Hardware(ABC):
     @abstractmethod
     def resolve(self, mode: Mode, ready: Ready, config: Config) -> Mode:
         """Fills in what the caller left to us, and drops what means nothing here."""
+
+    def is_free(self) -> bool:
+        """Whether it may take on work that was meant for another of its pool."""
+        return False
+
+    def trouble(self) -> str | None:
+        """Why nothing should run on it now."""
+        return None
+
+    def reserve_bytes(self, config: Config) -> int:
+        return config.memory.reserve_mb * 2**20
 
     def cache_bytes(self) -> int:
         return host.cache_bytes()
@@ -108,6 +126,8 @@ class Cpu(Hardware):
         if ITEM_SIZES[problem.dtype] == 1 or problem.out_dtype or problem.tf32:
             what = "tf32" if problem.tf32 else f"{problem.dtype} to {problem.out_dtype}"
             return f"the CPU does not multiply {what}: choose another dtype"
+        if problem.alignment:
+            return "alignment matters only on a GPU: leave it out"
         if problem.flops > config.cpu.max_teraflop * 1e12:
             return (
                 f"it takes {problem.flops / 1e12:.3g} TFLOP, which is too large for the limit of "
@@ -124,7 +144,7 @@ class Cpu(Hardware):
         copies = (m * k + k * n + m * n) * max(ITEM_SIZES[problem.dtype], 4)
         return 2 * problem.nbytes + copies + 8 * ((batch * m + k) * (n // 16 + 1) + n + k)
 
-    def timeout_s(self, problem: Problem) -> float:
+    def timeout_s(self, problem: Problem, config: Config) -> float:
         return problem.flops / 5e8 + problem.nbytes / 5e7
 
     async def is_idle(self, mode: Mode) -> bool:

@@ -51,7 +51,9 @@ def health_of(service: Service) -> Health:
             store=str(service.store.database.path),
         ),
         workers=[worker for runner in runners if (worker := _worker(service, runner))],
-        devices=[_device(r, findings) for probe in service.probes for r in probe.sample.readings],
+        devices=[
+            _device(service, r, findings) for probe in service.probes for r in probe.sample.readings
+        ],
         queue=QueueHealth(
             queued=len(tickets) - running,
             running=running,
@@ -83,10 +85,13 @@ def _worker(service: Service, runner: Runner) -> WorkerHealth | None:
     )
 
 
-def _device(reading: Reading, findings: list[Finding]) -> DeviceHealth:
+def _device(service: Service, reading: Reading, findings: list[Finding]) -> DeviceHealth:
     if time.time() - reading.sampled > 2 * STALE_S:  # old figures must not pass for current ones
         reading = Reading(
             name=reading.name, model=reading.model, uuid=reading.uuid, sampled=reading.sampled
         )
-    own = [each for each in findings if each.device == reading.name]
-    return DeviceHealth(**msgspec.structs.asdict(reading), status=status_of(own), findings=own)
+    names = {runner.device.hardware.uuid or name: name for name, runner in service.runners.items()}
+    device = names.get(reading.uuid or reading.name)
+    own = [each for each in findings if each.device and each.device in (reading.name, device)]
+    fields = msgspec.structs.asdict(reading)
+    return DeviceHealth(**fields, device=device, status=status_of(own), findings=own)

@@ -29,13 +29,11 @@ class Caller:
     admin: bool
 
 
-def tasks_of(service: Service, request: Submission, caller: Caller) -> list[Task]:
-    service.runner(request.device)  # refuses an unknown device, even for no problems
-    mode = request.mode
-    return [
-        Task(problem, request.device, mode, None, request.priority, request.force, owner=caller.uid)
-        for problem in request.problems
-    ]
+async def tasks_of(service: Service, request: Submission, caller: Caller) -> list[Task]:
+    hardware = (await service.find(request.device)).device.hardware
+    pool = hardware.pool if request.device == "cuda" else None
+    how = (hardware.name, request.mode, None, request.priority, request.force)
+    return [Task(problem, *how, owner=caller.uid, pool=pool) for problem in request.problems]
 
 
 def as_asked(result: Result, task: Task) -> Result:
@@ -45,10 +43,10 @@ def as_asked(result: Result, task: Task) -> Result:
 
 def answers(service: Service, tasks: Iterable[Task]) -> list[Result | None]:
     """For each task, the stored result or the refusal that makes a job needless."""
-    memory = functools.cache(lambda name: service.runner(name).device.hardware.memory())
+    memory = functools.cache(lambda name: service.runners[name].device.hardware.memory())
 
     def answer(task: Task) -> Result | None:
-        device = service.runner(task.device).device
+        device = service.runners[task.device].device
         stored = None if task.force else device.stored(task)
         if stored and not stored.unverified:
             return as_asked(stored, task)
@@ -151,7 +149,7 @@ async def follow(
 
 async def look_up(service: Service, task: Task, caller: Caller) -> Result | None:
     """The stored result. Another machine's is verified first."""
-    runner = service.runner(task.device)
+    runner = service.runners[task.device]
     if runner.device.environment is None and service.store.environments():
         await runner.environment()
     stored = runner.device.stored(task)

@@ -3,7 +3,8 @@
 import time
 from typing import Any
 
-from tuned.daemon.probe import Alarm, NoDriver, Probe, Sample, optional
+from tuned.daemon.probe import Alarm, NoDriver, Probe, Sample
+from tuned.orders import SLOWDOWNS
 from tuned.protocol import Reading
 
 # Xids that a program causes, that only clean up after another event, or that need no action.
@@ -17,7 +18,6 @@ _THROTTLES = {
     0x40: "hardware thermal slowdown",
     0x80: "power brake",
 }
-_HARMFUL_THROTTLES = 0x08 | 0x20 | 0x40 | 0x80
 _THROTTLED_SAMPLES = 3
 _XID_EVENT = 0x8
 _RECOVERY_ACTION_FIELD = 230
@@ -33,7 +33,6 @@ class NvidiaProbe(Probe):
         self._nvml: Any = None
         self._events: Any = None
         self._held: dict[tuple[str, str], tuple[Alarm, float]] = {}
-        self._ecc: dict[str, int] = {}
         self._throttled: dict[str, int] = {}
 
     def _open(self) -> None:
@@ -45,21 +44,20 @@ class NvidiaProbe(Probe):
             if error.value in _ABSENT:
                 raise NoDriver("No NVIDIA driver was found, so no NVIDIA GPU is watched.") from None
             raise
-        self._nvml = nvml
-        self._events = self._optional(nvml.nvmlEventSetCreate)
+        self._nvml, self.errors = nvml, nvml.NVMLError
+        self._events = self.optional(nvml.nvmlEventSetCreate)
         for index in range(nvml.nvmlDeviceGetCount() if self._events else 0):
-            if handle := self._optional(nvml.nvmlDeviceGetHandleByIndex, index):
-                self._optional(nvml.nvmlDeviceRegisterEvents, handle, _XID_EVENT, self._events)
-
-    def _optional(self, function: Any, *arguments: object) -> Any:
-        return optional(self._nvml.NVMLError, lambda: function(*arguments))
+            if handle := self.optional(nvml.nvmlDeviceGetHandleByIndex, index):
+                self.optional(nvml.nvmlDeviceRegisterEvents, handle, _XID_EVENT, self._events)
 
     def read(self) -> Sample:
         if self._nvml is None:
             self._open()
         readings, alarms = [], []
         for index in range(self._nvml.nvmlDeviceGetCount()):
-            reading = Reading(name=f"nvidia:{index}", sampled=time.time())
+            # A GPU that is lost no longer tells its UUID.
+            known = [each.uuid for each in self.sample.readings[index : index + 1]] or [None]
+            reading = Reading(name=f"nvidia:{index}", uuid=known[0], sampled=time.time())
             readings.append(reading)
             try:
                 alarms += self._read_device(index, reading)
@@ -76,7 +74,7 @@ class NvidiaProbe(Probe):
         self._held[alarm.device or "", alarm.message] = alarm, time.monotonic() + _EVENT_HOLDS_S
 
     def _read_device(self, index: int, reading: Reading) -> list[Alarm]:
-        nvml, get, name = self._nvml, self._optional, reading.name
+        nvml, get, name = self._nvml, self.optional, reading.name
         handle = nvml.nvmlDeviceGetHandleByIndex(index)
         reading.uuid = nvml.nvmlDeviceGetUUID(handle)
         reading.model = get(nvml.nvmlDeviceGetName, handle)
@@ -94,7 +92,7 @@ class NvidiaProbe(Probe):
         reasons = get(nvml.nvmlDeviceGetCurrentClocksEventReasons, handle)
         if reasons is not None:
             reading.throttled = [text for bit, text in _THROTTLES.items() if reasons & bit]
-            harmful = reasons & _HARMFUL_THROTTLES
+            harmful = reasons & SLOWDOWNS
             self._throttled[name] = self._throttled.get(name, 0) + 1 if harmful else 0
             if self._throttled[name] >= _THROTTLED_SAMPLES:
                 alarms.append(Alarm(name, "throttled", ", ".join(reading.throttled), "degraded"))
@@ -102,10 +100,7 @@ class NvidiaProbe(Probe):
             nvml.nvmlDeviceGetTotalEccErrors,
             *(handle, nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC),
         )
-        if reading.ecc_errors is not None:
-            self._ecc[name] = min(self._ecc.get(name, reading.ecc_errors), reading.ecc_errors)
-            if new := reading.ecc_errors - self._ecc[name]:
-                alarms.append(Alarm(name, "ecc", f"{new} new uncorrected ECC errors", "failing"))
+        alarms += self.ecc_alarms(reading)
         fields = get(nvml.nvmlDeviceGetFieldValues, handle, [_RECOVERY_ACTION_FIELD])
         if fields and fields[0].nvmlReturn == 0 and (action := fields[0].value.uiVal):
             message = f"the driver asks for recovery action {action}"
@@ -114,11 +109,11 @@ class NvidiaProbe(Probe):
 
     def _drain_events(self) -> None:
         for _ in range(1000 if self._events else 0):
-            event = self._optional(self._nvml.nvmlEventSetWait_v2, self._events, 0)
+            event = self.optional(self._nvml.nvmlEventSetWait_v2, self._events, 0)
             if event is None:
                 return
             if (xid := event.eventData) not in _HARMLESS_XIDS:
-                index = self._optional(self._nvml.nvmlDeviceGetIndex, event.device)
+                index = self.optional(self._nvml.nvmlDeviceGetIndex, event.device)
                 name = None if index is None else f"nvidia:{index}"
                 fatal = xid in _FATAL_XIDS
                 self._hold(Alarm(name, "xid", f"Xid {xid}", "failing" if fatal else "degraded"))

@@ -6,7 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import Any, Literal
 
 import psutil
 import structlog
@@ -14,7 +14,6 @@ import structlog
 from tuned import host
 from tuned.protocol import Reading
 
-T = TypeVar("T")
 log = structlog.get_logger()
 
 _LOOK_AGAIN_S = 120
@@ -43,17 +42,11 @@ class NoDriver(Exception):
     pass
 
 
-def optional(errors: type[Exception], call: Callable[[], T]) -> T | None:
-    """A value that this device or driver may not have."""
-    try:
-        return call()
-    except errors:
-        return None
-
-
 class Probe(ABC):
     name: str
     period_s = 2.0
+    errors: type[Exception] = OSError
+    """What the vendor's calls raise."""
 
     def __init__(self) -> None:
         self.sample = Sample()
@@ -61,10 +54,26 @@ class Probe(ABC):
         """When the read that is under way began."""
         self.sampled = threading.Event()
         self._stop = threading.Event()
+        self._ecc: dict[str, int] = {}
 
     @abstractmethod
     def read(self) -> Sample:
         """May raise NoDriver."""
+
+    def optional(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """A value that this device or driver may not have."""
+        try:
+            return function(*arguments)
+        except self.errors:
+            return None
+
+    def ecc_alarms(self, reading: Reading) -> list[Alarm]:
+        """Only errors since the first reading count."""
+        if (errors := reading.ecc_errors) is None:
+            return []
+        known = self._ecc[reading.name] = min(self._ecc.get(reading.name, errors), errors)
+        message = f"{errors - known} new uncorrected ECC errors"
+        return [Alarm(reading.name, "ecc", message, "failing")] if errors > known else []
 
     def start(self) -> None:
         threading.Thread(target=self._run, name=f"probe-{self.name}", daemon=True).start()

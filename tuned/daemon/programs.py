@@ -17,7 +17,7 @@ Fate = Literal["pending", "settled", "failed", "later"]
 
 
 async def sync(service: Service, request: Sync, caller: jobs.Caller) -> Synced:
-    runner = service.runner(request.device)
+    runner = await service.find(request.device, request.uuid, request.environment.device)
     hardware, ours = runner.device.hardware, runner.device.environment
     theirs = hardware.environment(request.environment, service.config)
     mismatch = ours.differences(theirs) if ours else []
@@ -44,7 +44,7 @@ async def _queue(
     changed: list[Ticket] = []
 
     def fate(miss: Miss) -> Fate:
-        task = Task(miss.problem, request.device, miss.mode, miss.bucket)
+        task = Task(miss.problem, device.name, miss.mode, miss.bucket, pool=device.hardware.pool)
         task.background, task.cost_s, task.owner = not request.urgent, miss.seconds, caller.uid
         if (ticket := scheduler.sharing(task)) is None:
             stored = device.stored(task)
@@ -53,7 +53,8 @@ async def _queue(
                 return "settled"
             task.background &= stored is None  # verifying takes moments, and need not be in quiet
             refusal = device.refusal(msgspec.structs.replace(task, background=True), memory)
-            if refusal or runner.failures.get(task.identity, 0) > time.monotonic():
+            held = (each.failures.get(task.identity, 0) for each in service.runners.values())
+            if refusal or max(held) > time.monotonic():
                 return "failed"
             # Half of the queue is kept for those who ask and wait.
             if jobs.room_for(service, caller) == 0 or (

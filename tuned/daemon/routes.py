@@ -94,6 +94,7 @@ class Routes:
             web.delete("/v1/results", self.forget),
             web.delete("/v1/results/{key}", self.forget),
             web.get("/v1/environments", self.environments),
+            web.get("/v1/environment", self.environment),
             web.post("/v1/sync", self.sync),
             web.get("/v1/health", self.health),
             web.get("/v1/health/watch", self.watch),
@@ -108,7 +109,7 @@ class Routes:
 
     async def _tasks(self, request: web.Request) -> list[Task]:
         submission = await _body(request, protocol.Submission)
-        return jobs.tasks_of(self._service, submission, request[CALLER])
+        return await jobs.tasks_of(self._service, submission, request[CALLER])
 
     async def submit(self, request: web.Request) -> web.Response:
         listed = await jobs.submit(self._service, await self._tasks(request), request[CALLER])
@@ -157,6 +158,10 @@ class Routes:
 
     async def environments(self, request: web.Request) -> web.Response:
         return json(list(self._service.store.environments().values()))
+
+    async def environment(self, request: web.Request) -> web.Response:
+        runner = await self._service.find(request.query.get("device", "cpu"))
+        return json(await runner.environment())
 
     async def sync(self, request: web.Request) -> web.Response:
         body = await _body(request, protocol.Sync)

@@ -2,13 +2,13 @@
 
 Someone's request runs as soon as its memory is free. A running program's misses must not rob that
 program: they wait for an idle device, and on one that is never idle they get a small share of the
-time, for provisional results.
+time, for provisional results. A GPU cannot be timed beside a program, so there they only wait.
 """
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 import structlog
 
@@ -26,12 +26,12 @@ log = structlog.get_logger()
 _SETTLE_AFTER_S = 10
 _LONGEST_REST_S = 120
 _KEPT_FAILURES = 4096
+_OWN_ECHO_S = 4
+"""For how long a GPU's readings show our own last job."""
 
 
 class Runner:
-    def __init__(
-        self, device: Device, scheduler: Scheduler, answers_to: Callable[[], Collection[str]]
-    ) -> None:
+    def __init__(self, device: Device, scheduler: Scheduler, runners: "Collection[Runner]") -> None:
         self.device = device
         self.ticket: Ticket | None = None
         self.waiting_for: str | None = None
@@ -40,7 +40,8 @@ class Runner:
         """By a task's identity, until when programs' reports of it are turned away."""
         self.wake = asyncio.Event()
         self._scheduler = scheduler
-        self._answers_to = answers_to
+        self._runners = runners
+        self._quiet_until = 0.0
         self._asked: list[asyncio.Future[Environment]] = []
         self._last_job = time.monotonic()
         self._rest_until = 0.0
@@ -74,16 +75,59 @@ class Runner:
         await self.device.supervisor.notice_idle_death()
         if self._asked:
             await self._answer()
-        queued = self._scheduler.waiting(self._answers_to())
+        if not self.is_sound():
+            self._hand_over()
+        if trouble := self.device.hardware.trouble():
+            return await self._step_aside(trouble)
+        queued = self._queued()
         if not queued:
             self.waiting_for = self.short_of_memory = self._short_since = None
-            return await self._idle()
+            pause = await self._idle()
+            return 1 if pause is None and self._pooled() else pause
         if (ticket := await self._first_that_fits(queued)) is None:
             return 0.5
         if ticket.task.background:
             return await self._run_in_background(ticket, min(t.queued_at for t in queued))
         await self._run(ticket, gentle=False)
         return 0
+
+    def _pooled(self) -> list[Ticket]:
+        pool = self.device.hardware.pool
+        return self._scheduler.waiting([pool]) if pool else []
+
+    def _queued(self) -> list[Ticket]:
+        """Its own tickets, or without any, those of its pool that it is free to help with."""
+        device, hardware = self.device, self.device.hardware
+        own = self._scheduler.waiting([device.name])
+        if own or not self.is_sound() or not (hardware.is_free() or self._is_still_quiet()):
+            return own
+        spare = device.spare_bytes()
+        return [t for t in self._pooled() if spare is None or hardware.task_bytes(t.task) <= spare]
+
+    def _is_still_quiet(self) -> bool:
+        return not self.device.hardware.on_host and time.monotonic() < self._quiet_until
+
+    def is_sound(self) -> bool:
+        return not (self.device.hardware.trouble() or self.device.supervisor.is_down)
+
+    def _hand_over(self) -> None:
+        """Gives the tickets that its pool can take to a sound device of that pool."""
+        pool = self.device.hardware.pool
+        peers = (r for r in self._runners if pool and r.device.hardware.pool == pool)
+        if peer := next((each for each in peers if each.is_sound()), None):
+            for ticket in self._pooled():
+                if ticket.task.device == self.device.name:
+                    ticket.task.device = peer.device.name
+                    peer.wake.set()
+
+    async def _step_aside(self, trouble: str) -> float:
+        """A failing device runs nothing."""
+        for ticket in self._scheduler.waiting([self.device.name])[:1]:
+            error = f"{self.device.name} is failing: {trouble}. See `gemm-tuned health`"
+            await self._finish(ticket, ticket.task.unfinished("failed", error, "device_failing"))
+            return 0
+        await self.device.supervisor.retire("its device is failing")
+        return 2
 
     async def _answer(self) -> None:
         outcome: Environment | TunedError
@@ -119,11 +163,13 @@ class Runner:
 
     async def _run_in_background(self, ticket: Ticket, oldest: float) -> float:
         settings = self.device.config.background
-        idle = await self.device.hardware.is_idle(ticket.task.mode)
+        hardware = self.device.hardware
+        idle = self._is_still_quiet() or await hardware.is_idle(ticket.task.mode)
         started = time.monotonic()
-        if self._scheduler.waiting(self._answers_to())[:1] != [ticket]:
+        if self._queued()[:1] != [ticket]:
             return 0
         due = settings.busy_share > 0 and started - oldest >= settings.patience_s
+        due &= hardware.on_host
         if not idle and not (due and started >= self._rest_until):
             self.waiting_for = "an idle device"
             return 0.2
@@ -149,8 +195,8 @@ class Runner:
             await self.device.hardware.is_idle(mode)
         ):
             task = Task(stored.problem, self.device.name, mode, stored.bucket)
-            task.force = not stored.unverified
-            if self._scheduler.waiting(self._answers_to()) or self._scheduler.sharing(task):
+            task.force, task.pool = not stored.unverified, self.device.hardware.pool
+            if self._queued() or self._scheduler.sharing(task):
                 return 0.2
             ticket = self._scheduler.add(task, time.monotonic())
             ticket.detached = True
@@ -181,6 +227,8 @@ class Runner:
             result = ticket.task.unfinished("failed", message, "internal")
         await self._finish(ticket, result, environment)
         self.ticket, self._last_job = None, time.monotonic()
+        if result.state == "done" and not result.cached:
+            self._quiet_until = 0 if result.provisional else self._last_job + _OWN_ECHO_S
         return result
 
     async def _finish(

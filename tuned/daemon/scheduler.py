@@ -36,6 +36,8 @@ class Task(msgspec.Struct, omit_defaults=True):
     """It waits for an idle device."""
     cost_s: float = 0
     owner: int = 0
+    pool: str | None = None
+    """An idle device of this pool may run it instead."""
 
     @property
     def subject(self) -> str:
@@ -43,7 +45,7 @@ class Task(msgspec.Struct, omit_defaults=True):
 
     @property
     def identity(self) -> str:
-        return digest(self.device, self.mode, self.subject)
+        return digest(self.pool or self.device, self.mode, self.subject)
 
     def unfinished(self, state: Literal["failed", "refused"], error: str, code: str) -> Result:
         return Result(problem=self.problem, state=state, cached=False, error=error, error_code=code)
@@ -108,8 +110,12 @@ class Scheduler:
         return ticket
 
     def waiting(self, devices: Collection[str]) -> list[Ticket]:
-        """The queued tickets for these devices, in the order to run them."""
-        queued = [t for t in self.tickets if t.state == "queued" and t.task.device in devices]
+        """The queued tickets for these devices or pools, in the order to run them."""
+        queued = [
+            t
+            for t in self.tickets
+            if t.state == "queued" and (t.task.device in devices or t.task.pool in devices)
+        ]
         return sorted(queued, key=lambda t: (t.task.background, -t.task.priority, -t.task.cost_s))
 
     def move(self, ticket: Ticket, state: State, result: Result | None = None) -> bool:

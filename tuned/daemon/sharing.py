@@ -14,14 +14,14 @@ from tuned.results import Environment, Result, fingerprint_of, key_of, subject_o
 async def add_results(service: Service, request: Import) -> Added:
     results = [_unverified(result, request.environment) for result in request.results]
     if not request.foreign:
-        for device in {result.device or "cpu" for result in results}:
-            ours = await service.runner(device.partition(":")[0]).environment()
-            if differences := request.environment.differences(ours):
-                raise Refused(
-                    "these results were measured in another environment, so tune here instead. "
-                    + "; ".join(differences),
-                    "other_environment",
-                )
+        device = "cuda" if request.environment.validators else "cpu"
+        runner = await service.find(device, model=request.environment.device)
+        if differences := request.environment.differences(await runner.environment()):
+            raise Refused(
+                "these results were measured in another environment, so tune here instead. "
+                + "; ".join(differences),
+                "other_environment",
+            )
     added = await service.store.add_foreign(request.environment, results)
     service.wake()
     return Added(added)
@@ -29,11 +29,15 @@ async def add_results(service: Service, request: Import) -> Added:
 
 def _unverified(result: Result, environment: Environment) -> Result:
     """Keys are worked out afresh, so a result can only ever speak for its own problem."""
-    if result.state != "done" or not (result.winner and result.mode and result.speedup):
+    if result.state != "done" or not (
+        result.winner and result.mode and result.speedup and result.best_us
+    ):
         raise BadInput(f"the result for {result.problem} is incomplete: export it again")
     for span in (result.bucket, result.covers):
         if span:
             span.check(result.problem)
+            if environment.validators:
+                raise BadInput(f"the result for {result.problem} has a bucket, and a GPU's cannot")
     fingerprint = fingerprint_of(environment, result.mode)
     key = key_of(fingerprint, subject_of(result.problem, result.bucket))
     return msgspec.structs.replace(result, key=key, fingerprint=fingerprint, unverified=True)

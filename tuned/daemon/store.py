@@ -11,6 +11,7 @@ from msgspec.json import decode, encode
 
 from tuned.daemon.database import Database
 from tuned.daemon.scheduler import Task
+from tuned.formats import tunableop
 from tuned.orders import Ready
 from tuned.problem import Problem
 from tuned.protocol import Ban, Fault, Job, Results, Rule, Use
@@ -19,7 +20,8 @@ from tuned.results import DEFAULT, Environment, Result, digest, subject_of
 KEPT_JOBS = 10_000
 KEPT_FAULTS = 200
 BANS_TO_SPREAD = 3
-"""A candidate that is quarantined for this many problems is quarantined for all."""
+"""A candidate that is quarantined for this many problems is quarantined for all. Not on AMD,
+where the blame would fall on a whole library."""
 _RETRIES = 3
 _PAGE = 100
 _EVERY_PROBLEM = "*"
@@ -222,7 +224,7 @@ class Store:
                 add(db, ban)
                 query = "SELECT count(*) FROM quarantine WHERE environment = ? AND candidate = ?"
                 (count,) = db.execute(query, (ban.environment, ban.candidate)).fetchone()
-                if count >= BANS_TO_SPREAD:
+                if count >= BANS_TO_SPREAD and not tunableop.is_amds(ban.candidate):
                     reason = f"failed on {count} problems"
                     add(db, msgspec.structs.replace(ban, problem=None, reason=reason))
 

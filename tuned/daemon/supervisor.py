@@ -62,6 +62,12 @@ class Supervisor:
         self._jobs = 0
         self._pool = 0
 
+    @property
+    def is_down(self) -> bool:
+        """Whether a job would fail at once."""
+        lately = time.monotonic() - self._broken_at < _BROKEN_FOR_S
+        return bool((self.broken and lately) or (self.worker and self.worker.sentence))
+
     async def ready(self) -> Ready:
         """Makes sure of a worker. Raises Refused if there is no such device, or TuningFailed."""
         await self.notice_idle_death()

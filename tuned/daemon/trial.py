@@ -12,7 +12,7 @@ import msgspec
 from tuned.daemon.scheduler import Ticket
 from tuned.daemon.worker import Assignment, WorkerLost
 from tuned.errors import Refused, TuningFailed
-from tuned.orders import Check, Reply, Tune
+from tuned.orders import SPENT, Check, Reply, Tune
 from tuned.protocol import Ban, Fault
 from tuned.results import DEFAULT, Candidate, Environment, Result, Verdict, digest
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 _MOST_UNEXPLAINED = 10
 _PHASE_TIMEOUT_S = 30
-_LEAST_SLACK = 128 * 2**20
 _GENTLE_BUDGET_S = 0.4
 _DEATH_VERDICTS: dict[str, Verdict] = {
     "crash": "crashed",
@@ -78,7 +77,7 @@ class Trial:
             covers=self._task.bucket,
         )
 
-    async def _tune(self) -> Result:
+    async def _tune(self) -> Result | None:
         device, problem, tuning = self._device, self._task.problem, self._device.config.tuning
         self._order: Tune | Check = Tune(
             problem=problem,
@@ -94,14 +93,21 @@ class Trial:
         )
         result = (await self._ask(self._order)).result
         assert result is not None
-        await self._judge([c for c in result.candidates if c.name not in self._verdicts])
+        fresh = [c for c in result.candidates if c.name not in self._verdicts]
+        await self._judge(fresh)
+        faulty = {c.name: c for c in fresh if c.verdict in _FAULT_KINDS}
+        if faulty and device.hardware.searches_once:
+            self._verdicts |= faulty
+            return None
         return device.stamped(result, self._environment, self._mode)
 
     async def _adopt(self, stored: Result) -> Result | None:
         """Verifies another machine's winner. One that fails is dropped, and tuning follows."""
         winner = stored.winner or DEFAULT
         if winner != DEFAULT and winner not in self._excluded():
-            self._order = msgspec.structs.replace(self._check_order(winner), covers=stored.covers)
+            self._order = msgspec.structs.replace(
+                self._check_order(winner), covers=stored.covers, portable=stored.portable
+            )
             verdict = (await self._ask(self._order)).verdict
             assert verdict is not None
             await self._judge([verdict])
@@ -115,24 +121,24 @@ class Trial:
     async def _ask(self, order: Tune | Check) -> Reply:
         device, task = self._device, self._task
         largest = task.problem.resized(task.bucket.high) if task.bucket else task.problem
-        floor, added = device.config.tuning.candidate_timeout_s, device.hardware.timeout_s(largest)
-        memory = device.hardware.task_bytes(task) + 2 * device.rotation_bytes(task)
-        # Where memory is short, a runaway must be caught while it can still be blamed.
-        slack, spare = device.config.memory.runaway_mb * 2**20, device.spare_bytes()
-        if spare is not None:
-            slack = min(slack, max((spare - memory) // 2, _LEAST_SLACK))
+        floor = device.config.tuning.candidate_timeout_s
+        added = device.hardware.timeout_s(largest, device.config)
         assignment = Assignment(
             since=time.monotonic(),
             subject=str(task.problem),
             candidate_timeout_s=floor + added,
             timeout_s=max(floor, _PHASE_TIMEOUT_S) + 4 * added,
-            memory_bytes=memory + slack,
+            memory_bytes=device.host_allowance(task),
         )
         if self._ticket.state == "cancelled":
             raise TuningFailed("cancelled", "cancelled")
         reply = await device.supervisor.ask(
             order, assignment, device.config.memory.recycle_mb << 20
         )
+        if reply.error_code == SPENT:
+            await device.supervisor.retire(reply.error or "")
+            await self._prepare()
+            return await self._ask(order)
         if reply.error:
             kind = Refused if reply.error_code == "unsupported" else TuningFailed
             raise kind(reply.error, reply.error_code)

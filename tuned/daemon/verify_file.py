@@ -1,5 +1,5 @@
-"""`python -m tuned.daemon.verify_file FILE` prints, as JSON, the rules in an exported file that
-pass verification on this machine. It runs the service for just that long, with no socket."""
+"""`python -m tuned.daemon.verify_file FILE DEVICE` prints, as JSON, the rules in an exported file
+that pass verification there. It runs the service for just that long, with no socket."""
 
 import asyncio
 import sys
@@ -18,16 +18,16 @@ from tuned.protocol import Import, Rule
 from tuned.results import Mode
 
 
-async def _verify(path: Path, state: Path) -> list[Rule]:
+async def _verify(path: Path, device: str, state: Path) -> list[Rule]:
     service, rules = Service(config.load(), state), []
     async with service.running():
-        here = await service.runner("cpu").environment()
+        here = await (await service.find(device)).environment()
         for bundle in bundles.read(path):
             # A winner is verified afresh, so the libraries that it once beat do not matter.
             if msgspec.structs.replace(bundle.environment, libraries=here.libraries) != here:
                 continue
             await sharing.add_results(service, Import(environment=here, results=bundle.results))
-            tasks = [Task(r.problem, "cpu", r.mode or Mode(), r.bucket) for r in bundle.results]
+            tasks = [Task(r.problem, device, r.mode or Mode(), r.bucket) for r in bundle.results]
             async for events in jobs.follow(service, tasks, jobs.Caller(0, admin=True)):
                 rules += [
                     Rule.of(event.result)
@@ -45,7 +45,7 @@ if __name__ == "__main__":
     logs.configure("error")
     try:
         with tempfile.TemporaryDirectory(prefix="gemm-tuned-") as folder:
-            verified = asyncio.run(_verify(Path(sys.argv[1]), Path(folder)))
+            verified = asyncio.run(_verify(Path(sys.argv[1]), sys.argv[2], Path(folder)))
     except TunedError as error:
         sys.exit(str(error))
     sys.stdout.buffer.write(msgspec.json.encode(verified))

@@ -13,7 +13,7 @@ import msgspec
 
 from tuned import launcher
 from tuned.daemon.marker import Announcement, Marker
-from tuned.orders import Check, Ready, Reply, Tune
+from tuned.orders import CONTEXT_LOST, Check, Ready, Reply, Tune
 
 Cause = Literal["crash", "timeout", "runaway", "killed", "stopped", "cancelled", "pressure"]
 
@@ -148,14 +148,17 @@ class Worker:
     def loss(self) -> WorkerLost:
         code = self._process.returncode or 0
         name = signal.Signals(-code).name if -code in tuple(signal.Signals) else None
+        output = self._output.decode(errors="replace")
         cause: Cause
         if self.sentence:
             cause, how = self.sentence.cause, self.sentence.why
         elif -code in _FROM_OUTSIDE:
             cause, how = "killed", f"was killed from outside ({name})"
+        elif code == CONTEXT_LOST:
+            said = output.strip().rpartition("\n")[2]
+            cause, how = "crash", f"lost its GPU context ({said})"
         else:
             cause, how = "crash", f"crashed ({name})" if name else f"exited with status {code}"
-        output = self._output.decode(errors="replace")
         return WorkerLost(cause, how, self.marker.read(), name, output)
 
     def cancel(self) -> None:

@@ -76,8 +76,10 @@ def tune(
     problems: list[Problem], device: str, address: str | None, client: Client, notify: Notify
 ) -> Iterator[tuple[int, Result]]:
     """Yields each problem's place in the list and its result, in order: one for each group."""
-    if device != "cpu":
-        raise BadInput(f"a fleet tunes on its nodes' CPUs, not on {device!r}: use --device cpu")
+    if device not in ("cpu", "cuda"):
+        raise BadInput(
+            f"a fleet tunes on all its CPUs or all its GPUs: use cpu or cuda, not {device!r}"
+        )
     settings = encode(config.load())
     with contextlib.redirect_stdout(_OwnOutput()), _connected(address):
         fleet = Fleet(problems, client, notify)
@@ -116,11 +118,17 @@ class Fleet:
     def start(self, device: str, settings: bytes) -> None:
         actor_class: Any = ray.remote(Node)
         for node in ray.nodes():  # type: ignore[no-untyped-call]
-            if node["Alive"] and (cores := int(node["Resources"].get("CPU", 0))):
+            resources = node["Resources"] if node["Alive"] else {}
+            # A device is reserved whole, since other work on it would spoil the timing.
+            if device == "cuda":
+                shares = [{"num_gpus": 1, "num_cpus": 0}] * int(resources.get("GPU", 0))
+            else:
+                shares = [{"num_cpus": int(resources["CPU"])}] * (resources.get("CPU", 0) >= 1)
+            for place, share in enumerate(shares):
                 here = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-                # It is reserved whole, since other work on it would spoil the timing.
-                actor = actor_class.options(scheduling_strategy=here, num_cpus=cores).remote()
-                name = f"{node['NodeManagerHostname']} ({node['NodeID'][:8]}) {device}"
+                actor = actor_class.options(scheduling_strategy=here, **share).remote()
+                label = f"GPU {place + 1} of {len(shares)}" if device == "cuda" else device
+                name = f"{node['NodeManagerHostname']} ({node['NodeID'][:8]}) {label}"
                 self.members.append(_Member(name, actor))
                 self._calls[actor.start.remote(device, settings)] = self.members[-1], "start"
         deadline = time.monotonic() + _START_S

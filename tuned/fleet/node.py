@@ -45,7 +45,7 @@ class Node:
         state = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="gemm-tuned-"))
         self._service = Service(msgspec.json.decode(config, type=Config), Path(state))
         await self._stack.enter_async_context(self._service.running())
-        self._runner = self._service.runner(device)
+        self._runner = await self._service.find(device)
         self._told: set[object] = set()
         environment = await self._runner.environment()
         return msgspec.json.encode(Greeting(environment, self._runner.device.resolve(Mode())))
@@ -58,7 +58,7 @@ class Node:
             for event in events
             if event.result
         ]
-        failed = result.error_code in ("wedged", "no_worker", "store")
+        failed = result.error_code in ("wedged", "no_worker", "store", "device_failing")
         return msgspec.json.encode(Outcome(result, self._news(), failed))
 
     async def news(self) -> bytes:

@@ -4,10 +4,16 @@ GemmTunableOp_Half_TN,tn_4096_1_2560_ld_2560_2560_4096[,solution,ms][,BLAS_PARAM
 """
 
 import re
+from collections.abc import Iterable
 
 from tuned.errors import BadInput
 from tuned.formats.grammar import Blas, Defaults, LineReader
 from tuned.problem import Problem
+from tuned.results import Environment
+
+DEFAULT = "Default"
+SEARCH = "TunableOp"
+"""Begins the name under which TunableOp's whole search is announced and blamed."""
 
 _TYPES = {
     "float": "float32",
@@ -36,14 +42,14 @@ _BATCH_STRIDE = re.compile(r"\bstride_([abc]): *(\d{1,19})")
 
 def reader(line: str, defaults: Defaults) -> LineReader | None:
     fields = _fields(line)
-    return _read if fields[0] == "validator" or _OP.fullmatch(fields[0]) else None
+    return read if fields[0] == "validator" or _OP.fullmatch(fields[0]) else None
 
 
 def _fields(line: str) -> list[str]:
     return _SEPARATOR.split(line.lower().strip('" \t\xa0'), 2)
 
 
-def _read(line: str) -> Problem | None:
+def read(line: str) -> Problem | None:
     fields = _fields(line)
     if fields[0] == "validator":
         return None
@@ -84,7 +90,7 @@ def key_of(problem: Problem) -> str:
     types = _THEIRS["tf32" if problem.tf32 else problem.dtype]
     if problem.scaling and not batched:
         out = _THEIRS[problem.out_dtype or problem.dtype]
-        bias = ("Half" if out == "Half" else "BFloat16") if problem.bias else None
+        bias = _THEIRS[problem.bias_dtype] if problem.bias else None
         kind, types = "ScaledGemm", f"{_THEIRS[problem.b_dtype or problem.dtype]}_{types}_{out}"
         params += f"_rw_{int(problem.scaling == 'row')}_bias_{bias}"
     elif problem.out_dtype:
@@ -92,3 +98,20 @@ def key_of(problem: Problem) -> str:
     else:
         kind = "GemmStridedBatched" if batched else "GemmAndBias" if problem.bias else "Gemm"
     return f"{kind}TunableOp_{types}_{layout.upper()},{params}"
+
+
+def is_solution(name: str) -> bool:
+    return re.fullmatch(r"Default|Gemm_[\w-]{1,200}", name, re.ASCII) is not None
+
+
+def is_amds(candidate: str) -> bool:
+    return candidate.startswith((SEARCH, "Gemm_Rocblas", "Gemm_Hipblaslt"))
+
+
+def results_file(environment: Environment, rows: Iterable[tuple[Problem, str, float]]) -> str:
+    """From each problem, its solution and its microseconds. Of two with one key, the first wins."""
+    lines: dict[str, str] = {}
+    for problem, solution, microseconds in rows:
+        lines.setdefault(key_of(problem), f"{solution},{microseconds / 1e3:g}")
+    validators = [f"Validator,{key},{value}\n" for key, value in environment.validators]
+    return "".join(validators + [f"{key},{rest}\n" for key, rest in lines.items()])

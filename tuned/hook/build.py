@@ -16,7 +16,7 @@ from pathlib import Path
 
 import torch
 
-from tuned import launcher, paths
+from tuned import gpus, launcher, paths
 from tuned.errors import TunedError
 from tuned.native import torch_build
 from tuned.results import digest
@@ -26,7 +26,8 @@ _TIMEOUT_S = 900
 
 def library_path() -> Path:
     sources = sorted((paths.data_dir() / "csrc").rglob("*.*"))
-    key = digest(torch_build(), platform.machine(), [source.read_text() for source in sources])
+    texts = [source.read_text() for source in sources]
+    key = digest(torch_build(), gpus.is_nvidia(), platform.machine(), texts)
     return paths.cache_dir() / f"hook-{key}.so"
 
 
@@ -70,6 +71,7 @@ def _compile(output: Path) -> None:
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         *("-isystem", str(root / "include"), "-I", str(sources), str(sources / "hook.cpp")),
         *("-L", str(root / "lib"), "-lc10", "-ltorch_cpu", "-o", str(output)),
+        *(("-DGT_CUDA", "-ltorch_cuda") if gpus.is_nvidia() else ()),
     ]
     advice = "Install a C++20 compiler as c++, or name one in CXX"
     try:

@@ -5,11 +5,14 @@ import contextlib
 import threading
 import time
 
-from tuned import launcher, paths
+import msgspec
+
+from tuned import gpus, launcher, paths
 from tuned.errors import DaemonUnavailable, TunedError
-from tuned.hook.table import miss_of, table
+from tuned.hook.sources import Hooked, Source, gpus_in_use
+from tuned.hook.table import CPU
+from tuned.hook.tunable import Switch
 from tuned.hook.warn import warn_once
-from tuned.native import _native, cpu_environment
 from tuned.protocol import MAX_PROBLEMS, RETRY_FAILED_S, Miss, Sync, Synced, Use
 from tuned.transport import Transport
 
@@ -17,26 +20,112 @@ _TIMEOUT_S = 5
 _REPEAT_S = 5
 """How often a pending miss is reported again, with what it has cost by then."""
 _USES_S = 30
+_NO_DEVICE_S = 60
+
+
+class _Lane:
+    """The exchange about one device."""
+
+    def __init__(self, source: Source, transport: Transport) -> None:
+        self.source = source
+        self.cursor = ""
+        self.mismatch: list[str] = []
+        self._transport = transport
+        self._again: list[Miss] = []
+        self._due: dict[int, float] = {}
+        self._used: dict[int, Use] = {}
+        self._uses_due = time.monotonic() + _USES_S
+        self._resting_until = 0.0
+
+    def measure_again(self) -> None:
+        self._again = self.source.provisional()[: MAX_PROBLEMS // 2]
+
+    def run(self, urgent: bool, last: bool) -> bool:
+        now = time.monotonic()
+        if now < self._resting_until:
+            return True
+        horizon = now + _REPEAT_S * (urgent or last)
+        due = [shape for shape in self.source.untuned() if self._due.get(shape, 0) <= horizon]
+        misses = [*map(self.source.miss, due[: MAX_PROBLEMS // 2]), *(self._again * urgent)]
+        used = self.source.uses() if last or now > self._uses_due else {}
+        try:
+            reply = self._sync(misses, urgent, self._news(used))
+        except TunedError as error:
+            self._due.clear()
+            if error.code != "no_device":
+                return False
+            self.mismatch, self._resting_until = [f"GPUs: {error}"], now + _NO_DEVICE_S
+            warn_once(f"the daemon has no GPU, so nothing is tuned on this program's: {error}")
+            return True
+        if urgent:
+            self._again = [msgspec.structs.replace(miss, refresh=False) for miss in self._again]
+        if used:
+            self._uses_due, self._used = now + _USES_S, used
+        for shape, fate in zip(due[: MAX_PROBLEMS // 2], reply.misses, strict=False):
+            pauses = {"settled": float("inf"), "failed": RETRY_FAILED_S}
+            self._due[shape] = now + pauses.get(fate, _REPEAT_S)
+        self.mismatch = reply.mismatch
+        if self.mismatch:
+            warn_once(
+                "this program's environment differs from the daemon's, so nothing is tuned for it: "
+                f"{'; '.join(self.mismatch)}. Run the daemon from this Python environment."
+            )
+        return len(due) <= MAX_PROBLEMS // 2 and not {"pending", "later"} & set(reply.misses)
+
+    def _news(self, totals: dict[int, Use]) -> list[Use]:
+        news = []
+        for shape, total in list(totals.items())[:MAX_PROBLEMS]:
+            told = self._used.get(shape, Use(key="", calls=0, saved_s=0))
+            saved_s = max(total.saved_s - told.saved_s, 0)
+            news.append(Use(key=total.key, calls=total.calls - told.calls, saved_s=saved_s))
+        return news
+
+    def _sync(self, misses: list[Miss], urgent: bool, uses: list[Use]) -> Synced:
+        source = self.source
+
+        def ask(misses: list[Miss], uses: list[Use]) -> Synced:
+            request = Sync(
+                environment=source.environment,
+                device=source.device,
+                uuid=source.uuid,
+                cursor=self.cursor,
+                misses=misses,
+                uses=uses,
+                urgent=urgent,
+            )
+            reply = self._transport.call("POST", "/v1/sync", Synced, request)
+            self.cursor = reply.cursor
+            source.update(reply.rules, reply.libraries, reply.reset)
+            if reply.reset:
+                self._due.clear()
+            return reply
+
+        first = reply = ask(misses, uses)
+        while reply.more:
+            reply = ask([], [])
+        source.apply()
+        return first
 
 
 class Exchange:
     """One thread at a time may use it: hold `turn`."""
 
-    def __init__(self) -> None:
+    def __init__(self, amd: Switch | None) -> None:
         self.turn = threading.Lock()
-        self.mismatch: list[str] = []
-        self.answered = False
-        self._environment = cpu_environment()
+        self._amd = amd
         self._transport = Transport(paths.client_socket(), _TIMEOUT_S)
-        self._cursor = ""
-        self._due: dict[int, float] = {}
-        self._used: dict[int, tuple[int, float]] = {}
-        self._uses_due = time.monotonic() + _USES_S
+        self._lanes = {CPU: _Lane(Hooked(), self._transport)}
+        self._hopeless = False
+
+    @property
+    def mismatch(self) -> list[str]:
+        lines = (line for lane in list(self._lanes.values()) for line in lane.mismatch)
+        return list(dict.fromkeys(lines))
 
     def for_child(self) -> "Exchange":
         """After a fork: the rules are inherited, and the lock, connection and counts are not."""
-        child = Exchange()
-        child._cursor = "" if self.turn.locked() else self._cursor
+        child = Exchange(None if self._amd and self._amd.source else self._amd)
+        child._lanes[CPU].cursor = "" if self.turn.locked() else self._lanes[CPU].cursor
         return child
 
     def has_daemon(self) -> bool:
@@ -54,56 +143,25 @@ class Exchange:
             return False
         return True
 
-    def run(
-        self, urgent: bool = False, last: bool = False, extra: list[Miss] | None = None
-    ) -> bool:
+    def measure_again(self) -> None:
+        """Has urgent rounds ask for the provisional results that are in use."""
+        for lane in self._lanes.values():
+            lane.measure_again()
+
+    def run(self, urgent: bool = False, last: bool = False) -> bool:
         """One round. True if the daemon answered and has no work left for these misses."""
-        now, tallies = time.monotonic(), _native.tallies()
-        untuned = sorted((t for t in tallies if t.untuned), key=lambda t: -t.missed_seconds)
-        horizon = now + _REPEAT_S * (urgent or last)
-        due = [t for t in untuned if self._due.get(t.id, 0) <= horizon]
-        misses = [*map(miss_of, due[: MAX_PROBLEMS // 2]), *(extra or ())[: MAX_PROBLEMS // 2]]
-        used = [t for t in tallies if t.tuned_calls] if last or now > self._uses_due else []
+        self._notice_gpus()
+        finished = [lane.run(urgent, last) for lane in self._lanes.values()]
+        return all(finished)
+
+    def _notice_gpus(self) -> None:
+        if self._amd and self._amd.source and 0 not in self._lanes:
+            self._lanes[0] = _Lane(self._amd.source, self._transport)
+        if self._hopeless or not gpus.is_nvidia():
+            return
         try:
-            reply = self._sync(misses, urgent, [self._use(t) for t in used[:MAX_PROBLEMS]])
-        except TunedError:
-            self._due.clear()
-            self.answered = False
-            return False
-        self.answered = True
-        if used:
-            self._uses_due = now + _USES_S
-            self._used.update({t.id: (t.tuned_calls, t.saved_seconds) for t in used})
-        for tally, fate in zip(due, reply.misses, strict=False):
-            pauses = {"settled": float("inf"), "failed": RETRY_FAILED_S}
-            self._due[tally.id] = now + pauses.get(fate, _REPEAT_S)
-        self.mismatch = reply.mismatch
-        if self.mismatch:
-            warn_once(
-                "this program's environment differs from the daemon's, so nothing is tuned for it: "
-                f"{'; '.join(self.mismatch)}. Run the daemon from this Python environment."
-            )
-        return len(due) <= MAX_PROBLEMS // 2 and not {"pending", "later"} & set(reply.misses)
-
-    def _use(self, tally: _native.Tally) -> Use:
-        calls, saved_s = self._used.get(tally.id, (0, 0.0))
-        saved_s = max(tally.saved_seconds - saved_s, 0)
-        return Use(key=tally.key, calls=tally.tuned_calls - calls, saved_s=saved_s)
-
-    def _sync(self, misses: list[Miss], urgent: bool, uses: list[Use]) -> Synced:
-        def ask(request: Sync) -> Synced:
-            reply = self._transport.call("POST", "/v1/sync", Synced, request)
-            self._cursor = reply.cursor
-            table.update(reply.rules, reply.libraries, reply.reset)
-            if reply.reset:
-                self._due.clear()
-            return reply
-
-        here = self._environment
-        first = reply = ask(
-            Sync(environment=here, cursor=self._cursor, misses=misses, uses=uses, urgent=urgent)
-        )
-        while reply.more:
-            reply = ask(Sync(environment=here, cursor=self._cursor))
-        table.apply()
-        return first
+            for gpu in set(gpus_in_use()) - self._lanes.keys():
+                self._lanes[gpu] = _Lane(Hooked(gpu), self._transport)
+        except RuntimeError as error:
+            self._hopeless = True
+            warn_once(f"nothing is tuned on this program's GPUs: {error}")

@@ -9,38 +9,57 @@ import sys
 from pathlib import Path
 
 import msgspec
+import torch
 
-from tuned import config, launcher, paths
+from tuned import config, gpus, launcher, paths
 from tuned.errors import TunedError
 from tuned.formats import bundles
+from tuned.hook.sources import Hooked, Source, gpus_in_use
+from tuned.hook.tunable import Switch
 from tuned.hook.warn import warn_once
-from tuned.native import cpu_environment
 from tuned.orders import library_names
-from tuned.protocol import Rule
-from tuned.results import digest
+from tuned.protocol import Bundle, Rule
+from tuned.results import Environment, digest
 
 
-def verified_rules(path: Path) -> tuple[list[Rule], dict[str, str]]:
-    here, listed = cpu_environment(), bundles.read(path)
-    differences = [
-        msgspec.structs.replace(bundle.environment, libraries="").differences(here)
-        for bundle in listed
-    ]
-    if all(differences):
-        nearest = "; ".join(sorted(differences, key=len)[0] if listed else ["it holds no results"])
-        warn_once(f"{path} is for another environment, so it is not applied: {nearest}")
-        return [], {}
+def load(path: Path, amd: Switch | None) -> list[tuple[Source, list[Rule], dict[str, str]]]:
+    """For each device, its rules and their libraries."""
+    listed = bundles.read(path)
+    sources: dict[str, Source] = {"cpu": Hooked()}
+    if any(bundle.environment.validators for bundle in listed) and torch.cuda.is_available():
+        current = torch.cuda.current_device()
+        if amd and amd.source:
+            sources[f"cuda:{current}"] = amd.source
+        elif gpus.is_nvidia():
+            sources |= {f"cuda:{gpu}": Hooked(gpu) for gpu in (current, *gpus_in_use())}
+    differences = {name: _nearest(listed, source.environment) for name, source in sources.items()}
+    if all(differences.values()):
+        nearest = min(differences.values(), key=len)
+        warn_once(f"{path} is for another environment, so it is not applied: {'; '.join(nearest)}")
     libraries = library_names(config.load().cpu.blas_libraries)
+    return [
+        (source, [] if differences[name] else _verified(path, name, source, libraries), libraries)
+        for name, source in sources.items()
+    ]
+
+
+def _nearest(listed: list[Bundle], here: Environment) -> list[str]:
+    theirs = (msgspec.structs.replace(bundle.environment, libraries="") for bundle in listed)
+    return min((each.differences(here) for each in theirs), key=len, default=["it has no results"])
+
+
+def _verified(path: Path, device: str, source: Source, libraries: dict[str, str]) -> list[Rule]:
     contents = [
         hashlib.sha256(Path(p).read_bytes()).hexdigest() for p in (str(path), *libraries.values())
     ]
-    record = paths.cache_dir() / f"verified-{digest(contents, here, platform.node())}.json"
+    key = digest(contents, source.environment, platform.node())
+    record = paths.cache_dir() / f"verified-{key}.json"
     with contextlib.suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(record.read_bytes(), type=list[Rule]), libraries
+        return msgspec.json.decode(record.read_bytes(), type=list[Rule])
 
     print(f"gemm-tuned: verifying {path} on this machine, once", file=sys.stderr, flush=True)
     done = subprocess.run(
-        launcher.helper_command("tuned.daemon.verify_file", str(path)),
+        launcher.helper_command("tuned.daemon.verify_file", str(path), device),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         env=launcher.helper_environment(),
@@ -51,4 +70,4 @@ def verified_rules(path: Path) -> tuple[list[Rule], dict[str, str]]:
     with contextlib.suppress(OSError):
         record.parent.mkdir(parents=True, exist_ok=True)
         bundles.write_atomically(record, done.stdout)
-    return msgspec.json.decode(done.stdout, type=list[Rule]), libraries
+    return msgspec.json.decode(done.stdout, type=list[Rule])

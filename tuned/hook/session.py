@@ -11,15 +11,15 @@ from pathlib import Path
 
 import msgspec
 
-from tuned import paths
+from tuned import gpus, paths
 from tuned.errors import TunedError
 from tuned.hook import build, pinned
 from tuned.hook.exchange import Exchange
 from tuned.hook.statistics import REASONS, Stats, Untuned
 from tuned.hook.table import table
+from tuned.hook.tunable import Switch
 from tuned.hook.warn import warn_once
 from tuned.native import _native, problem_of
-from tuned.protocol import Miss
 
 _PERIOD_S = 1
 _URGENT_PERIOD_S = 0.25
@@ -43,6 +43,7 @@ class Session:
         self._activate.argtypes, self._activate.restype = [ctypes.c_void_p], ctypes.c_char_p
         self._exchange: Exchange | None = None
         self._pinned: Path | None = None
+        self._amd = Switch() if gpus.is_amd() else None
         self._may_start = True
         self._make_locks()
         self._daemon_up = False
@@ -58,12 +59,16 @@ class Session:
         self._writing = threading.Lock()
 
     def enable(self, results: str | os.PathLike[str] | None, start_daemon: bool) -> None:
+        if self._amd:
+            self._amd.turn(True)
         if results is not None and Path(results) != self._pinned:
-            rules, libraries = pinned.verified_rules(Path(results))
+            loaded = pinned.load(Path(results), self._amd)
             with self._exchange.turn if self._exchange else contextlib.nullcontext():
                 self._pinned, self._exchange = Path(results), None
-                table.update(rules, libraries, reset=True)
-                table.apply()
+                table.clear()
+                for source, rules, libraries in loaded:
+                    source.update(rules, libraries, reset=True)
+                    source.apply()
         elif self._exchange is None and self._pinned is None:
             self._may_start = start_daemon
             self._connect()
@@ -72,9 +77,11 @@ class Session:
 
     def disable(self) -> None:
         self._activate(None)
+        if self._amd:
+            self._amd.turn(False)
 
     def _connect(self) -> None:
-        exchange = self._exchange = Exchange()
+        exchange = self._exchange = Exchange(self._amd)
         self._daemon_up = exchange.has_daemon()
         _within(0, lambda: self._keep_exchanging(exchange, self._may_start))
         if self._daemon_up:
@@ -120,7 +127,7 @@ class Session:
         """Misses outlive the program, so that its next run is fast."""
         self._leave_stats()
         self._leaving.set()
-        if self._exchange and _native.tallies():
+        if self._exchange and (_native.tallies() or (self._amd and self._amd.source)):
             self._left.wait(_ANSWER_S if self._daemon_up else _START_S)
 
     def _leave_stats(self) -> None:
@@ -137,16 +144,15 @@ class Session:
         finished, abandoned = threading.Event(), threading.Event()
 
         def hurry() -> None:
-            again = self._provisional_in_use()
-            while not abandoned.is_set() and not exchange.mismatch:
+            with exchange.turn:  # the program is quiet while it waits, which is the time for that
+                exchange.measure_again()
+            while not abandoned.is_set():
                 if self._may_start and not (exchange.has_daemon() or exchange.start_daemon()):
                     return
                 with exchange.turn:
-                    if exchange.run(urgent=True, extra=again):
+                    if exchange.run(urgent=True):
                         finished.set()
                         return
-                if exchange.answered:
-                    again = [msgspec.structs.replace(miss, refresh=False) for miss in again]
                 time.sleep(_URGENT_PERIOD_S)
 
         try:
@@ -154,16 +160,6 @@ class Session:
         finally:
             abandoned.set()
         return finished.is_set() and not exchange.mismatch
-
-    @staticmethod
-    def _provisional_in_use() -> list[Miss]:
-        """The program is quiet while it waits, which is the time to measure these again."""
-        seen = {(tuple(t.low), tuple(t.high), t.mode.threads) for t in _native.tallies()}
-        return [
-            Miss(problem=r.problem, mode=r.mode, bucket=r.bucket, calls=0, seconds=0, refresh=True)
-            for r in list(table.rules.values())
-            if r.provisional and r.bucket and (r.bucket.low, r.bucket.high, r.mode.threads) in seen
-        ]
 
     def stats(self) -> Stats:
         tallies, bypassed = _native.tallies(), _native.bypass_counts()
@@ -175,8 +171,6 @@ class Session:
             tuned_s=sum(t.tuned_seconds for t in tallies),
             default_s=sum(t.missed_seconds + t.default_seconds for t in tallies),
             saved_s=sum(t.saved_seconds for t in tallies),
-            untuned=[
-                Untuned(problem_of(t.problem), t.missed_calls, t.missed_seconds) for t in untuned
-            ],
+            untuned=[Untuned(problem_of(t), t.missed_calls, t.missed_seconds) for t in untuned],
             mismatch=self._exchange.mismatch if self._exchange else [],
         )

@@ -18,6 +18,9 @@ REASONS = (  # in the order of Bypass in csrc/routing/api.h
     "scalars",
     "too_many_shapes",
     "no_memory",
+    "refused",
+    "not_warm",
+    "setting",
 )
 
 

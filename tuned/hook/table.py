@@ -2,7 +2,9 @@
 
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Iterable
+from typing import Final
 
 import torch
 
@@ -12,26 +14,44 @@ from tuned.problem import Sizes
 from tuned.protocol import Miss, Rule
 from tuned.results import DEFAULT, Mode, Span
 
+CPU = -1
+"""In place of a GPU's ordinal."""
+_REDUCTIONS: Final = ("any", "float32", "none")
 
-def _native_rule(rule: Rule) -> _native.Rule:
+
+def _native_rule(rule: Rule, gpu: int) -> _native.Rule:
     mode, own = rule.mode, Span(rule.problem.sizes, rule.problem.sizes)
     covers, bucket = rule.covers or own, rule.bucket or own
     return _native.Rule(
         rule.key,
         gemm_of(rule.problem),
-        _native.Mode(mode.threads, PRECISIONS.index(mode.precision), mode.onednn),
+        _native.Mode(
+            *(mode.threads, PRECISIONS.index(mode.precision), mode.onednn, gpu),
+            *(_REDUCTIONS.index(mode.reduction), mode.fast_accumulation, mode.blas == "cublaslt"),
+        ),
         "" if rule.winner == DEFAULT else rule.winner,
         rule.speedup,
+        rule.best_us / 1e6,
         *(rule.covers is not None, covers.low, covers.high),
         *(rule.bucket is not None, bucket.low),
     )
 
 
-def miss_of(tally: _native.Tally) -> Miss:
+def miss_of(tally: _native.Tally, workspace_bytes: int | None) -> Miss:
+    seen = tally.mode
+    if seen.gpu == CPU:
+        mode = Mode(seen.threads, PRECISIONS[seen.precision], seen.onednn)
+    else:
+        mode = Mode(
+            workspace_bytes=workspace_bytes,
+            blas="cublaslt" if seen.prefers_lt else "cublas",
+            reduction=_REDUCTIONS[seen.reduction],
+            fast_accumulation=seen.fast_accumulation,
+        )
     return Miss(
-        problem=problem_of(tally.problem),
-        mode=Mode(tally.mode.threads, PRECISIONS[tally.mode.precision], tally.mode.onednn),
-        bucket=Span(Sizes(*tally.low), Sizes(*tally.high)),
+        problem=problem_of(tally),
+        mode=mode,
+        bucket=Span(Sizes(*tally.low), Sizes(*tally.high)) if seen.gpu == CPU else None,
         calls=tally.missed_calls,
         seconds=tally.missed_seconds,
     )
@@ -39,37 +59,54 @@ def miss_of(tally: _native.Tally) -> Miss:
 
 class Table:
     def __init__(self) -> None:
-        self.rules: dict[str, Rule] = {}
-        self._native: dict[str, _native.Rule] = {}
+        self.frozen = False
+        self._rules: dict[int, dict[str, tuple[Rule, _native.Rule]]] = defaultdict(dict)
         self._libraries: dict[str, str] = {}
-        self._frozen = False
+        self._workspace_bytes: dict[int, int] = {}
         self._stale = False
         self._lock = threading.Lock()
         os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.Lock()))
 
     def freeze(self) -> None:
         with self._lock:
-            self._frozen = True
+            self.frozen = True
 
-    def update(self, rules: Iterable[Rule], libraries: dict[str, str], reset: bool) -> None:
+    def clear(self) -> None:
+        self._rules.clear()
+        self._stale = True
+
+    def rules_for(self, gpu: int) -> list[Rule]:
+        return [rule for rule, _ in self._rules[gpu].values()]
+
+    def use_workspace(self, gpu: int, workspace_bytes: int) -> None:
+        self._stale |= workspace_bytes != self._workspace_bytes.get(gpu)
+        self._workspace_bytes[gpu] = workspace_bytes
+
+    def update(
+        self, rules: Iterable[Rule], libraries: dict[str, str], reset: bool, gpu: int = CPU
+    ) -> None:
         if reset:
-            self.rules, self._native, self._stale = {}, {}, True
+            self._rules[gpu], self._stale = {}, True
         for rule in rules:
-            self.rules[rule.key], self._native[rule.key] = rule, _native_rule(rule)
-            self._stale = True
-        self._libraries = libraries
+            self._rules[gpu][rule.key], self._stale = (rule, _native_rule(rule, gpu)), True
+        if gpu == CPU:
+            self._libraries = libraries
 
     def apply(self) -> None:
         """Hands the rules to the native table, unless kernels must not change now."""
         with self._lock:
-            if self._frozen or not self._stale:
+            if self.frozen or not self._stale:
                 return
             if torch.are_deterministic_algorithms_enabled() and _native.tallies():
                 return
             self._stale = False
-            for error in _native.publish(
-                list(self._native.values()), libraries_of(self._libraries)
-            ):
+            fitting = [
+                native
+                for gpu, rules in self._rules.items()
+                for rule, native in rules.values()
+                if rule.mode.workspace_bytes in (None, self._workspace_bytes.get(gpu))
+            ]
+            for error in _native.publish(fitting, libraries_of(self._libraries)):
                 warn_once(f"a winner is left out: {error}")
 
 

@@ -1,15 +1,18 @@
 """Takes orders one at a time until the daemon closes the channel."""
 
 import ctypes
+import os
 import socket
+import sys
+import traceback
 
 import msgspec
 import psutil
 
 from tuned.errors import TunedError
 from tuned.native import _native
-from tuned.orders import Check, Ready, Reply, Tune, Usage
-from tuned.worker.tuner import Tuner, tuner_for
+from tuned.orders import CONTEXT_LOST, Check, Ready, Reply, Tune, Usage
+from tuned.worker.tuner import ContextLost, Tuner, tuner_for
 
 
 def serve(device: str, channel: socket.socket, marker_descriptor: int) -> None:
@@ -27,6 +30,7 @@ def serve(device: str, channel: socket.socket, marker_descriptor: int) -> None:
     for line in channel.makefile("rb"):
         reply = _carry_out(tuner, msgspec.json.decode(line, type=Tune | Check))
         marker.announce("tidy")
+        tuner.tidy()
         reply.usage = _usage(tuner)
         send(reply)
 
@@ -38,6 +42,10 @@ def _carry_out(tuner: Tuner, order: Tune | Check) -> Reply:
         return Reply(verdict=tuner.check(order))
     except _native.Cancelled:
         return Reply(error="cancelled", error_code="cancelled")
+    except ContextLost as error:  # dying with the candidate announced is what gets it blamed
+        traceback.print_exc()
+        print(error, file=sys.stderr, flush=True)
+        os._exit(CONTEXT_LOST)
     except MemoryError:
         return Reply(error="memory ran out: free some, and try again", error_code="no_memory")
     except TunedError as error:

@@ -4,6 +4,8 @@ import time
 from abc import ABC, abstractmethod
 from typing import cast
 
+from tuned import gpus
+from tuned.errors import TunedError
 from tuned.native import _native
 from tuned.orders import Check, Ready, Tune
 from tuned.problem import Problem, Sizes
@@ -11,6 +13,12 @@ from tuned.results import DEFAULT, Candidate, Result, Span, Verdict
 
 _EDGE_BUDGET = 0.25  # of the problem's
 _LONGEST_REPEAT_S = 20
+
+
+class ContextLost(TunedError):
+    """The process can no longer use its GPU."""
+
+    code = "context_lost"
 
 
 class Tuner(ABC):
@@ -32,11 +40,19 @@ class Tuner(ABC):
         """What this process holds on the device, if that is not the host and can be known."""
         return None
 
+    def tidy(self) -> None:  # noqa: B027
+        """Gives back what the last order has left cached on the device."""
+
+    @staticmethod
+    def candidate_of(name: str, finding: _native.Finding, seconds: float) -> Candidate:
+        verdict = cast(Verdict, finding.verdict)
+        return Candidate(name, verdict, _microseconds(seconds) or None, finding.detail)
+
     def tune(self, order: Tune) -> Result:
         started = time.monotonic()
         outcome = self._search(order, order.problem, None, order.budget_s, order.contended)
         candidates = [Candidate(DEFAULT, "ok", _microseconds(outcome.default_seconds))]
-        candidates += [_candidate(t.name, t.finding, t.seconds) for t in outcome.candidates]
+        candidates += [self.candidate_of(t.name, t.finding, t.seconds) for t in outcome.candidates]
         result = Result(
             problem=order.problem,
             state="done",
@@ -62,9 +78,13 @@ class Tuner(ABC):
         bench = self.bench(order, problem, order.rotation_bytes)
         try:
             excluded = {candidate.name for candidate in order.excluded}
+            listing = time.monotonic()
             names = [only] if only else self.candidates(order, bench)
             names = [name for name in names if name not in excluded]
-            flops = problem.flops
+            # On a GPU, finding the candidates is itself a search. The race gets what is left.
+            spent_s = time.monotonic() - listing
+            flops, started = problem.flops, started + spent_s
+            budget_s = max(budget_s - spent_s, budget_s / 3)
             return _native.search(bench, flops, names, budget_s, order.margin, contended, started)
         finally:
             del bench  # a traceback would keep its memory alive
@@ -110,7 +130,7 @@ class Tuner(ABC):
             if finding.verdict == "ok":
                 finding = bench.examine(name, 0.02, min(order.calls, affordable))
             seconds = bench.time(name).seconds if finding.verdict == "ok" else 0
-            return _candidate(name, finding, seconds)
+            return self.candidate_of(name, finding, seconds)
         finally:
             del bench
 
@@ -119,12 +139,12 @@ def _microseconds(seconds: float) -> float:
     return round(seconds * 1e6, 3)
 
 
-def _candidate(name: str, finding: _native.Finding, seconds: float) -> Candidate:
-    verdict = cast(Verdict, finding.verdict)
-    return Candidate(name, verdict, _microseconds(seconds) or None, finding.detail)
-
-
 def tuner_for(device: str, marker: _native.Marker) -> Tuner:
-    from tuned.worker.cpu import CpuTuner
+    if device == "cpu":
+        from tuned.worker.cpu import CpuTuner
 
-    return CpuTuner(marker)
+        return CpuTuner(marker)
+    from tuned.worker.gpu.amd import AmdTuner
+    from tuned.worker.gpu.nvidia import NvidiaTuner
+
+    return (AmdTuner if gpus.is_amd() else NvidiaTuner)(device, marker)

@@ -1,0 +1,20 @@
+// Finding the configs worth racing. There are far too many to time, so the search starts from the
+// heuristic's list and changes one thing at a time in whichever config is fastest so far.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "cuda/matmul.h"
+
+namespace gt::cuda {
+
+// Roughly how long one call takes. Nothing if it was refused, or must not run.
+using Screen = std::function<std::optional<double>(const std::string& name)>;
+
+// The fastest few found in about `seconds`, fastest first. `hints` are other problems' winners.
+std::vector<std::string> explore(const Matmul& matmul, const std::vector<std::string>& hints,
+                                 const Screen& screen, double seconds);
+
+}  // namespace gt::cuda

@@ -1,0 +1,144 @@
+// From an operator's arguments to a Gemm, on any device.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cmath>
+#include <optional>
+
+#include "routing/api.h"
+
+namespace gt {
+
+using at::Scalar;
+using at::Tensor;
+
+// out = beta * addend + alpha * a @ b, on tensors of `dims` dimensions.
+struct Call {
+  int dims;
+  const Tensor& a;
+  const Tensor& b;
+  const Tensor* out = nullptr;
+  const Tensor* addend = nullptr;
+  const Scalar* beta = nullptr;
+  const Scalar* alpha = nullptr;
+  std::optional<at::ScalarType> out_type{};  // set for _scaled_mm only, like the rest
+  const Tensor* a_scale = nullptr;
+  const Tensor* b_scale = nullptr;
+  bool fast_accumulation = false;
+};
+
+inline std::optional<DType> dtype_of(at::ScalarType type) {
+  switch (type) {
+    case at::kFloat:
+      return DType::float32;
+    case at::kBFloat16:
+      return DType::bfloat16;
+    case at::kHalf:
+      return DType::float16;
+    case at::kDouble:
+      return DType::float64;
+    case at::kFloat8_e4m3fn:
+      return DType::float8_e4m3fn;
+    case at::kFloat8_e5m2:
+      return DType::float8_e5m2;
+    default:
+      return std::nullopt;
+  }
+}
+
+// Whether the tensor is nothing but its elements in that device's memory.
+template <class T>
+bool is_plain(const T& tensor, at::Device device) {
+  constexpr c10::DispatchKeySet kSpecial{c10::DispatchKey::Negative, c10::DispatchKey::ZeroTensor,
+                                         c10::DispatchKey::Python, c10::DispatchKey::Functionalize};
+  if constexpr (requires { tensor.has_names(); }) {
+    if (tensor.has_names()) return false;
+  }
+  return tensor.device() == device && tensor.layout() == at::kStrided && !tensor.is_nested() &&
+         !tensor.key_set().has_any(kSpecial) && tensor.has_storage() &&
+         tensor.storage().nbytes() > 0;
+}
+
+// The tensor as [batch, rows, cols], if it has that shape or, with `broadcast`, expands to it.
+inline bool view_as(const Tensor& tensor, int dims, std::array<Index, 3> shape, bool broadcast,
+                    View& view) {
+  const auto sizes = tensor.sizes();
+  const auto strides = tensor.strides();
+  const int given = static_cast<int>(sizes.size());
+  const auto fits = [&](int place, Index& stride) {
+    const int axis = given - 3 + place;
+    const bool spans = axis >= 0 && sizes[axis] == shape[place];
+    stride = spans ? strides[axis] : 0;
+    return spans || axis < 0 || (broadcast && sizes[axis] == 1);
+  };
+  return (given == dims || (given < dims && broadcast)) && fits(0, view.batch) &&
+         fits(1, view.row) && fits(2, view.col);
+}
+
+// PyTorch refuses a scalar that overflows the tensors' type, so the limit is float16's.
+inline bool read_scalar(const Scalar* scalar, double& value) {
+  if (scalar->isComplex() || scalar->isSymbolic()) return false;
+  value = scalar->toDouble();
+  return std::abs(value) <= 65504 && (value == 0 || std::abs(value) > 1e-30);
+}
+
+// Fills in everything but the addresses, or says why the call is not ours.
+[[gnu::flatten]] inline std::optional<Bypass> describe(const Call& call, at::Device device,
+                                                       Gemm& gemm) {
+  const bool scaled = call.out_type.has_value();  // it checks its other types itself
+  for (const Tensor* tensor : {&call.a, &call.b, call.addend, call.out}) {
+    if (tensor == nullptr) continue;
+    if (!tensor->defined() || tensor->numel() == 0) return Bypass::shape;
+    if (!scaled && tensor->scalar_type() != call.a.scalar_type()) return Bypass::dtype;
+    if (!is_plain(*tensor, device)) return Bypass::layout;
+  }
+  const auto dtype = dtype_of(call.a.scalar_type());
+  if (!dtype || (size_of(*dtype) == 1) != scaled) return Bypass::dtype;
+  const int dims = call.dims;
+  if (call.a.dim() != dims || call.b.dim() != dims) return Bypass::shape;
+  const auto sizes = call.a.sizes();
+  const Index batch = dims == 3 ? sizes[0] : 1;
+  const Index m = sizes[dims - 2];
+  const Index k = sizes[dims - 1];
+  const Index n = call.b.sizes()[dims - 1];
+  if (std::max({batch, m, n, k}) > Index{1} << 30) return Bypass::shape;
+  gemm = {*dtype, batch, m, n, k, {}, {}, {}, {nullptr, m * n, n, 1}};
+  if (!view_as(call.a, dims, {batch, m, k}, false, gemm.a) ||
+      !view_as(call.b, dims, {batch, k, n}, false, gemm.b) ||
+      (call.out != nullptr && !view_as(*call.out, dims, {batch, m, n}, false, gemm.d))) {
+    return Bypass::shape;
+  }
+  if (call.out != nullptr && !call.out->is_non_overlapping_and_dense() && batch > 1 &&
+      gemm.d.batch < gemm.d.extent(1, m, n)) {
+    return Bypass::overlap;
+  }
+  if (call.addend == nullptr) return std::nullopt;
+  if (!view_as(*call.addend, dims, {batch, m, n}, true, gemm.c)) return Bypass::shape;
+  if (!read_scalar(call.alpha, gemm.alpha) || !read_scalar(call.beta, gemm.beta) ||
+      gemm.alpha == 0) {
+    return Bypass::scalars;
+  }
+  // Tuning adds an addend that runs along the output's rows; another would be far slower.
+  if (gemm.beta != 0 && n > 1 && gemm.c.col != 1) return Bypass::layout;
+  return std::nullopt;
+}
+
+// Fills in the addresses. False if the output shares memory with anything but the addend itself.
+inline bool locate(const Call& call, const Tensor& out, Gemm& gemm) {
+  gemm.d.data = out.mutable_data_ptr();
+  const auto apart = [&](const Tensor& tensor, View& view, Index rows, Index cols) {
+    view.data = const_cast<void*>(tensor.const_data_ptr());
+    const auto* in = static_cast<const char*>(view.data);
+    const auto* to = static_cast<const char*>(gemm.d.data);
+    return in + view.extent(gemm.batch, rows, cols) * tensor.element_size() <= to ||
+           to + gemm.d.extent(gemm.batch, gemm.m, gemm.n) * out.element_size() <= in;
+  };
+  if (!apart(call.a, gemm.a, gemm.m, gemm.k) || !apart(call.b, gemm.b, gemm.k, gemm.n))
+    return false;
+  return call.addend == nullptr || apart(*call.addend, gemm.c, gemm.m, gemm.n) ||
+         (gemm.c.data == gemm.d.data && call.addend->sizes() == out.sizes() &&
+          call.addend->strides() == out.strides());
+}
+
+}  // namespace gt

@@ -1,0 +1,104 @@
+// Standing in for one of PyTorch's kernels, and reaching the one that was there before.
+#pragma once
+
+#include <ATen/Parallel.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/library.h>
+
+#include <atomic>
+
+#include "hook/call.h"
+
+namespace gt {
+
+inline std::atomic<const Api*> active{nullptr};
+// PyTorch runs some batches as a loop of addmm, maybe in parallel, which is all one call to us.
+inline thread_local bool inside = false;
+
+// One operator. kStock is PyTorch's own kernel, and its arguments are the operator's.
+template <class Device, auto kStock, int kDims, class Signature = decltype(kStock)>
+struct Override;
+
+template <class Device, auto kStock, int kDims, class Return, class... Arguments>
+struct Override<Device, kStock, kDims, Return (*)(Arguments...)> {
+  static constexpr bool kWrites = std::is_reference_v<Return>;
+  static constexpr bool kInPlace =
+      std::is_same_v<std::tuple_element_t<0, std::tuple<Arguments...>>, Tensor&>;
+  static constexpr std::size_t kOut = kInPlace ? 0 : sizeof...(Arguments) - 1;
+
+  // Someone else's override, if one was there. PyTorch's own kernel is called directly.
+  static inline const c10::SafeKernelFunction* theirs = nullptr;
+
+  static Tensor previous(Arguments... arguments) {
+    if (theirs == nullptr) return kStock(arguments...);
+    torch::jit::Stack stack{c10::IValue(arguments)...};
+    try {
+      theirs->callBoxed(theirs->opHandle(), c10::DispatchKeySet(Device::kKey), &stack);
+    } catch (const c10::Error& error) {
+      // Its owner has since removed it, which only the message tells.
+      if (error.msg().find("has been invalidated") == std::string::npos) throw;
+      return kStock(arguments...);
+    }
+    return stack.back().toTensor();
+  }
+
+  static Return kernel(Arguments... arguments) {
+    const auto run = [&] {
+      const Api* api = active.load(std::memory_order_acquire);
+      if (api == nullptr || inside || at::in_parallel_region()) return previous(arguments...);
+      inside = true;
+      const auto leave = c10::make_scope_exit([flag = &inside] { *flag = false; });
+      return Device::run(*api, call_of(arguments...), [&] { return previous(arguments...); });
+    };
+    if constexpr (kWrites) {
+      run();
+      return std::get<kOut>(std::tie(arguments...));
+    } else {
+      return run();
+    }
+  }
+
+  static Call call_of(Arguments&... arguments) {
+    const auto given = std::tie(arguments...);
+    constexpr bool kScaled = sizeof...(Arguments) >= 8;
+    constexpr int kFirst = !kScaled && sizeof...(Arguments) > 3 ? 1 : 0;  // after the addend
+    Call call{kDims, std::get<kFirst>(given), std::get<kFirst + 1>(given)};
+    if constexpr (kWrites) call.out = &std::get<kOut>(given);
+    if constexpr (kScaled) {
+      static const Scalar one = 1;
+      const std::optional<Tensor>& bias = std::get<4>(given);
+      call.a_scale = &std::get<2>(given);
+      call.b_scale = &std::get<3>(given);
+      call.addend = bias && bias->defined() ? &*bias : nullptr;
+      call.alpha = call.beta = &one;
+      // A scale for the result goes with a float8 output, which is not ours either.
+      call.out_type = std::get<5>(given) ? at::ScalarType::Undefined
+                                         : std::get<6>(given).value_or(at::ScalarType::Undefined);
+      call.fast_accumulation = std::get<7>(given);
+    } else if constexpr (kFirst == 1) {
+      call.addend = &std::get<0>(given);
+      call.beta = &std::get<3>(given);
+      call.alpha = &std::get<4>(given);
+    }
+    return call;
+  }
+
+  static void install(torch::Library& library, const std::string& name, const char* overload) {
+    const auto handle =
+        c10::Dispatcher::singleton().findSchemaOrThrow(("aten::" + name).c_str(), overload);
+    auto found = handle.getComputedKernelForDispatchKey(Device::kKey);
+    if (found.debug().find(Device::kStockFile) == std::string::npos) {
+      theirs = new c10::SafeKernelFunction(std::move(found));
+    }
+    library.impl((*overload == '\0' ? name : name + "." + overload).c_str(), TORCH_FN(kernel));
+  }
+};
+
+using Product = Tensor (*)(const Tensor&, const Tensor&);
+using Sum = Tensor (*)(const Tensor&, const Tensor&, const Tensor&, const Scalar&, const Scalar&);
+using ProductTo = Tensor& (*)(const Tensor&, const Tensor&, Tensor&);
+using SumTo = Tensor& (*)(const Tensor&, const Tensor&, const Tensor&, const Scalar&, const Scalar&,
+                          Tensor&);
+
+}  // namespace gt

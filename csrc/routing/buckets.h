@@ -1,0 +1,89 @@
+// Which calls share a slot in the router's table.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "routing/api.h"
+
+namespace gt {
+
+using Sizes = std::array<Index, 4>;  // batch, m, n, k
+using Key = std::array<Index, 5>;    // the bucket's largest sizes, then everything else as bits
+
+inline Sizes sizes_of(const Gemm& gemm) { return {gemm.batch, gemm.m, gemm.n, gemm.k}; }
+
+// 0 by rows, 1 by columns, plus 2 if one matrix serves the whole batch.
+[[gnu::always_inline]] inline std::optional<Index> layout_of(const View& view, Index batch,
+                                                             Index rows, Index cols) {
+  const Index shared = batch > 1 && view.batch == 0 ? 2 : 0;
+  if (view.is_by_rows(rows, cols)) return shared;
+  if (view.transposed().is_by_rows(cols, rows)) return shared + 1;
+  return std::nullopt;
+}
+
+struct Bucket {
+  Key key;
+  Sizes low;
+};
+
+// Always negative, which no key for the CPU is. The strides are only hashed: a rule compares them.
+inline Index gpu_key(const Gemm& gemm, const Mode& mode) {
+  std::uint64_t key = 0;
+  const auto mix = [&](const View& view, Index rows, Index cols) {
+    for (const auto& [size, stride] :
+         {std::pair{gemm.batch, view.batch}, {rows, view.row}, {cols, view.col}}) {
+      key = (key + (size > 1 ? stride : 0)) * 0x9e3779b97f4a7c15U;
+    }
+  };
+  mix(gemm.a, gemm.m, gemm.k);
+  mix(gemm.b, gemm.k, gemm.n);
+  mix(gemm.d, gemm.m, gemm.n);
+  key >>= 32U;
+  const auto add = [&](auto value, int values) { key = key * values + static_cast<int>(value); };
+  for (const DType dtype : {gemm.dtype, gemm.gpu.b_dtype, gemm.gpu.out_dtype}) add(dtype, 8);
+  for (const bool flag :
+       {gemm.has_bias(), gemm.gpu.tf32, mode.fast_accumulation, mode.prefers_lt}) {
+    add(flag, 2);
+  }
+  add(gemm.gpu.scaling, 4);
+  add(gemm.gpu.alignment - 1, kFullAlignment);
+  add(mode.reduction, 4);
+  add(mode.gpu, kMostGpus);
+  return -1 - static_cast<Index>(key);
+}
+
+[[gnu::always_inline]] inline std::optional<Bucket> bucket_of(const Gemm& gemm, Mode mode,
+                                                              bool wide) {
+  const auto a = layout_of(gemm.a, gemm.batch, gemm.m, gemm.k);
+  const auto b = layout_of(gemm.b, gemm.batch, gemm.k, gemm.n);
+  const auto d = layout_of(gemm.d, gemm.batch, gemm.m, gemm.n);
+  if (!a || !b || !d) return std::nullopt;
+  if (mode.gpu >= 0) {
+    if (*d != 0) return std::nullopt;
+    return Bucket{{gemm.batch, gemm.m, gemm.n, gemm.k, gpu_key(gemm, mode)}, sizes_of(gemm)};
+  }
+  Bucket bucket{{}, sizes_of(gemm)};
+  auto& [key, low] = bucket;
+  // Tokens are rows, except in a weight's gradient, where a is by columns and they are summed over.
+  const int tokens = *a == 1 ? 3 : 1;
+  bool exact = false;
+#pragma GCC unroll 4
+  for (int axis = 0; axis < 4; ++axis) {
+    key[axis] = low[axis];
+    if (low[axis] <= 2) continue;
+    if (wide || gemm.batch > 1 || axis == tokens) {
+      key[axis] = Index{2} << (63 - __builtin_clzll(low[axis] - 1));
+      low[axis] = key[axis] / 2 + 1;
+    } else {
+      exact = true;
+    }
+  }
+  const Index flags = (gemm.beta != 0 ? 2 : 0) + (mode.onednn ? 1 : 0);
+  key[4] = Index{mode.threads} * 2 + (exact ? 1 : 0);
+  key[4] = ((key[4] * 4 + *a) * 4 + *b) * 4 + *d;
+  key[4] = ((key[4] * 4 + static_cast<Index>(gemm.dtype)) * 4 + flags) * 4 + mode.precision;
+  return bucket;
+}
+
+}  // namespace gt

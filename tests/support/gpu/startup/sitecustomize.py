@@ -1,0 +1,41 @@
+"""Puts the stand-ins, or a real fault, into every Python process of a test."""
+
+import os
+import sys
+from importlib.machinery import PathFinder
+
+
+class After:
+    """Calls `then` with a module once it has been imported."""
+
+    def __init__(self, name, then):
+        self.name, self.then = name, then
+
+    def find_spec(self, name, path=None, target=None):
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if name == self.name else ():
+            if spec := finder.find_spec(name, path, target):
+                execute = spec.loader.exec_module
+                spec.loader.exec_module = lambda module, run=execute: (
+                    run(module),
+                    self.then(module),
+                )
+                return spec
+        return None
+
+
+def stand_in(torch):
+    import torch_cuda
+
+    torch_cuda.install(torch)
+
+
+def spoil(nvidia):
+    import inject
+
+    inject.install(nvidia)
+
+
+if os.environ.get("STAND_IN_GPU"):  # behind the finder of `run`, so that this comes first
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), After("torch", stand_in))
+if os.environ.get("INJECTED_FAULT"):
+    sys.meta_path.insert(0, After("tuned.worker.gpu.nvidia", spoil))

@@ -1,0 +1,183 @@
+"""Stands in for the parts of torch.cuda that need a CUDA build, over the stand-in device."""
+
+import contextlib
+import ctypes
+import os
+import sys
+import types
+from pathlib import Path
+
+driver = ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
+Pointer = ctypes.c_void_p
+driver.stand_in_stream.restype = driver.stand_in_new_stream.restype = Pointer
+driver.stand_in_end_capture.restype = Pointer
+driver.stand_in_clock.restype = ctypes.c_double
+driver.stand_in_reserved.restype = ctypes.c_size_t
+queued_calls = []
+state = types.SimpleNamespace(
+    initialized=False, initializing=False, capturing=False, workspace=None
+)
+
+
+def setting(name, usual):
+    path = Path(os.environ["STAND_IN_READINGS"], name)
+    return int(path.read_text()) if path.exists() else usual
+
+
+def uuid_of(index):
+    return f"00000000-0000-0000-0000-{index:012x}"
+
+
+def visible():
+    present = range(setting("count", 1))
+    names = {name: index for index in present for name in (str(index), f"GPU-{uuid_of(index)}")}
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return list(present) if listed is None else [names[n] for n in listed.split(",") if n in names]
+
+
+def init():
+    if state.initialized or state.initializing:
+        return
+    if not visible():
+        raise RuntimeError("No CUDA GPUs are available")
+    state.initializing = True
+    for call in queued_calls:
+        call()
+    state.initialized = True
+
+
+def get_device_properties(ordinal):
+    init()
+    index = visible()[ordinal]
+    return types.SimpleNamespace(
+        name="Stand-in" if index != setting("other_model", -1) else "Another stand-in",
+        uuid=uuid_of(index),
+        major=9,
+        minor=0,
+        multi_processor_count=4,
+        L2_cache_size=2**16,
+        gcnArchName="gfx942",
+        pci_domain_id=0,
+        pci_bus_id=index,
+        pci_device_id=0,
+    )
+
+
+def current_device():
+    init()
+    return driver.stand_in_device()
+
+
+@contextlib.contextmanager
+def device(ordinal):
+    before = current_device()
+    driver.stand_in_set_device(ordinal)
+    yield
+    driver.stand_in_set_device(before)
+
+
+class Stream:
+    def __init__(self, handle=None):
+        self.cuda_stream = driver.stand_in_new_stream() if handle is None else handle
+
+    def synchronize(self):
+        check(driver.stand_in_wait(Pointer(self.cuda_stream)))
+
+
+def current_stream():
+    return Stream(driver.stand_in_stream(current_device()) or 0)
+
+
+def own_stream():
+    return Pointer(current_stream().cuda_stream)
+
+
+def set_stream(to):
+    driver.stand_in_set_stream(current_device(), Pointer(to.cuda_stream))
+
+
+@contextlib.contextmanager
+def stream(to):
+    before = current_stream()
+    set_stream(to)
+    yield
+    set_stream(before)
+
+
+def check(error):
+    if error:
+        raise sys.modules["torch"].AcceleratorError(
+            "CUDA error: an illegal memory access was encountered\nSearch for it in the docs."
+        )
+
+
+class Event:
+    def __init__(self, enable_timing):
+        pass
+
+    def record(self):
+        self.seconds = driver.stand_in_clock(own_stream())
+
+    def elapsed_time(self, end):
+        return (end.seconds - self.seconds) * 1e3
+
+
+class CUDAGraph:
+    def capture_begin(self, capture_error_mode="global"):
+        state.capturing = True
+        driver.stand_in_begin_capture(own_stream())
+
+    def capture_end(self):
+        state.capturing = False
+        self.graph = Pointer(driver.stand_in_end_capture(own_stream()))
+        if not self.graph:
+            raise RuntimeError(
+                "CUDA error: operation failed due to a previous error during capture"
+            )
+
+    def replay(self):
+        timed = sys._getframe(1).f_globals["__name__"] == "tuned.worker.gpu.timer"
+        driver.stand_in_replay(self.graph, own_stream(), not timed)
+
+
+@contextlib.contextmanager
+def graph(into):
+    check(driver.stand_in_wait_for_all())
+    with stream(Stream()):
+        into.capture_begin()
+        yield
+        into.capture_end()
+
+
+def workspace_size(size=None):
+    state.workspace = state.workspace if size is None else size
+    usual = int(os.environ.get("CUBLASLT_WORKSPACE_SIZE", 1024)) * 1024
+    return usual if state.workspace is None else state.workspace
+
+
+def install(torch):
+    import tunable
+
+    library = ctypes.CDLL("libtorch_cuda.so")
+    amd = os.environ["STAND_IN_GPU"] == "amd"
+    torch.version.cuda, torch.version.hip = (None, "7.0") if amd else ("13.0", None)
+    torch._C._cuda_hasPrimaryContext = lambda ordinal: driver.stand_in_reserved(ordinal) > 0
+    torch.backends.cuda.cublaslt_workspace_size = workspace_size
+    own = (init, get_device_properties, current_device, device, Stream, current_stream, set_stream)
+    for each in (*own, stream, Event, CUDAGraph, graph):
+        setattr(torch.cuda, each.__name__, each)
+    vars(torch.cuda).update(
+        _lazy_init=init,
+        _lazy_call=lambda call, **_: call() if state.initialized else queued_calls.append(call),
+        is_initialized=lambda: state.initialized,
+        is_available=lambda: bool(visible()),
+        is_current_stream_capturing=lambda: state.capturing,
+        device_count=lambda: len(visible()),
+        set_device=lambda ordinal: (init(), driver.stand_in_set_device(ordinal)),
+        synchronize=lambda: check(driver.stand_in_wait_for_all()),
+        memory_reserved=lambda ordinal=0: driver.stand_in_reserved(ordinal),
+        manual_seed=torch.default_generator.manual_seed,
+        manual_seed_all=lambda seed: None,
+        empty_cache=lambda: None,
+    )
+    tunable.install(torch, library, amd, setting)

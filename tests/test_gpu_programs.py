@@ -1,0 +1,223 @@
+"""The hook in real programs, on the CUDA dispatch key, over the stand-in."""
+
+import json
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from support import gpu
+from support.site import ROOT, until
+
+pytestmark = pytest.mark.slow
+
+PRELUDE = """
+import json, os, pathlib, threading, torch, tuned
+from torch.nn.functional import linear
+
+def on_gpu(*shape, dtype=torch.bfloat16, device="cuda"):
+    return (torch.rand(shape) * 2 - 1).to(dtype).to(device)
+
+def route(call):
+    '''How the call went, once its result has been held against stock PyTorch's.'''
+    before = tuned.stats()
+    got, after = call(), tuned.stats()
+    tuned.disable()
+    wanted = call()
+    tuned.enable(start_daemon=False)
+    assert (got.dtype, got.device, got.stride()) == (wanted.dtype, wanted.device, wanted.stride())
+    torch.testing.assert_close(got.cpu(), wanted.cpu())
+    if after.tuned_calls > before.tuned_calls:
+        return "tuned"
+    return next(why for why, count in after.bypassed.items() if count > before.bypassed[why])
+
+def change(name, value):
+    pathlib.Path(os.environ["STAND_IN_READINGS"], name).write_text(str(value))
+
+x, w, bias = on_gpu(8, 1024), on_gpu(16, 1024), on_gpu(16)
+"""
+
+
+@pytest.fixture
+def readings(site):
+    site.configure(tuning={"budget_s": 1.5, "rotation_mb": 0}, background={"patience_s": 0})
+    return gpu.stand_in(site, count=2)
+
+
+def run(site, source):
+    return json.loads(site.python(PRELUDE + textwrap.dedent(source)).stdout)
+
+
+def test_every_form_of_call_gets_its_winner_or_the_default(site, readings):
+    routes = run(
+        site,
+        """
+        q, c, e4m3 = on_gpu(2, 8, 32, dtype=torch.half), on_gpu(8, 16), torch.float8_e4m3fn
+        a8, b8 = on_gpu(16, 32, dtype=e4m3), on_gpu(16, 32, dtype=e4m3).T
+        rows, one = on_gpu(16, 1, dtype=torch.float32), on_gpu(dtype=torch.float32)
+        columns = on_gpu(1, 16, dtype=torch.float32)
+        scaled = lambda *by, **more: torch._scaled_mm(a8, b8, *by, out_dtype=x.dtype, **more)
+        tuned_calls = {
+            "linear": lambda: linear(x, w),
+            "bias": lambda: linear(x, w, bias),
+            "bmm": lambda: q @ q.mT,
+            "float8": lambda: scaled(one, one * 2, bias=bias),
+            "rowwise": lambda: scaled(rows, columns, use_fast_accum=True),
+        }
+        assert tuned.enable()
+        assert {route(call) for call in tuned_calls.values()} == {"untuned"}
+        assert tuned.wait(200)
+        tuned.freeze()
+        others = {
+            "out": lambda: torch.mm(x, w.T, out=torch.empty_like(c)),
+            "in place": lambda: c.clone().addmm_(x, w.T, beta=0.5, alpha=2),
+            "alpha": lambda: torch.addmm(bias, x, w.T, alpha=3),
+            "beta 0": lambda: torch.addmm(c * float("nan"), x, w.T, beta=0),
+            "scaled bias": lambda: torch.addmm(bias, x, w.T, beta=2),
+            "addend": lambda: torch.addmm(c, x, w.T),
+            "one row fewer": lambda: linear(x[:7], w),
+            "misaligned": lambda: linear(torch.cat([bias[:1], x.flatten()])[1:].view_as(x), w),
+            "padded": lambda: linear(torch.cat([x, x], 1)[:, :1024], w),
+            "slow sums": lambda: scaled(rows, columns),
+            "output by columns": lambda: torch.mm(x, w.T, out=on_gpu(16, 8).T),
+        }
+        routes = {name: route(call) for name, call in (tuned_calls | others).items()}
+        torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+        routes["other flags"] = route(lambda: linear(x, w))
+        try:
+            x @ w
+        except RuntimeError as error:
+            routes["error"] = str(error)[:27]
+        print(json.dumps(routes))
+        """,
+    )
+    assert routes == {
+        **dict.fromkeys(("linear", "bias", "bmm", "float8", "rowwise"), "tuned"),
+        **dict.fromkeys(("out", "in place", "alpha", "beta 0"), "tuned"),
+        **dict.fromkeys(("one row fewer", "misaligned", "padded", "slow sums"), "untuned"),
+        **dict.fromkeys(("addend", "output by columns"), "layout"),
+        "scaled bias": "scalars",
+        "other flags": "untuned",
+        "error": "shapes cannot be multiplied",
+    }
+
+
+def test_what_goes_wrong_at_a_launch_ends_in_the_default(site, readings):
+    routes = run(
+        site,
+        """
+        call = lambda: linear(x, w)
+        tuned.enable()
+        call()
+        assert tuned.wait(200)
+        routes = [route(call)]
+        thread = threading.Thread(target=lambda: routes.extend([route(call), route(call)]))
+        thread.start(), thread.join()
+        change("largest_allocation", 4096)
+        routes.append(route(call))
+        change("largest_allocation", 2**30)
+        routes.append(route(call))
+        change("refuse", 1)
+        print(json.dumps([*routes, route(call)]))
+        """,
+    )
+    assert routes == ["tuned", "not_warm", "tuned", "no_memory", "tuned", "refused"]
+
+
+def test_settings_and_alignment_are_tuned_for_apart(site, readings):
+    site.serve()
+    site.env["CUBLASLT_WORKSPACE_SIZE"] = "8"
+    routes = run(
+        site,
+        """
+        shifted, wide = torch.cat([bias[:2], x.flatten()])[2:].view_as(x), (x.float(), w.float())
+        torch.backends.cuda.matmul.allow_tf32 = True
+        torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+        calls = lambda: linear(shifted, w), lambda: linear(*wide)
+        tuned.enable()
+        routes = [route(call) for call in calls]
+        assert tuned.wait(200)
+        routes += map(route, calls)
+        torch.backends.cuda.cublaslt_workspace_size(4096)
+        assert tuned.wait(200)
+        tuned.freeze()
+        print(json.dumps([*routes, route(calls[0])]))
+        """,
+    )
+    assert routes == ["untuned", "untuned", "tuned", "tuned", "untuned"]
+    found = {
+        (str(r.problem), r.mode.reduction, "splitk_2_" in r.winner)
+        for r in site.client().results()
+        if r.mode.workspace_bytes == 8192
+    }
+    assert found == {
+        ("linear 8x16x1024 bfloat16 aligned to 4", "float32", True),
+        ("linear 8x16x1024 tf32", "any", True),
+    }
+
+
+def test_a_winner_serves_each_identical_gpu_whatever_the_program_calls_it(site, readings):
+    site.serve()
+    site.env["CUDA_VISIBLE_DEVICES"] = "1,0"
+    readings.set(busy=90, busy_gpu=0)
+    routes = run(
+        site,
+        """
+        tuned.enable()
+        linear(x, w)
+        assert tuned.wait(200)
+        far = x.to("cuda:1"), w.to("cuda:1")
+        assert tuned.wait(200)
+        routes = [route(lambda: linear(*far)), route(lambda: linear(x, w))]
+        print(json.dumps([*routes, torch.cuda.current_device()]))
+        """,
+    )
+    assert routes == ["tuned", "tuned", 0]
+    assert [result.device for result in site.client().results()] == ["cuda:1"]
+
+
+def test_misses_wait_for_an_idle_gpu_and_serve_the_next_run(site, readings):
+    readings.set(busy=95)
+    site.serve()
+    command = site.script("""
+        import time, torch
+        assert not torch.cuda.is_initialized()
+        x = torch.ones(8, 32, device="cuda")
+        for _ in range(40):
+            assert (x @ x.T).sum().item() == 8 * 8 * 32
+            time.sleep(0.1)
+    """)
+    assert "linear 8x8x32 float32: 40 calls" in site.run("run", "--", *command).stderr
+    until(lambda: site.health().queue.waiting_for == "an idle device")
+    assert site.health().workers == []
+    readings.set(busy=0)
+    until(lambda: site.health().queue.done)
+    summary = json.loads(site.run("run", "--json", "--", *command).stderr)
+    assert summary["tuned_calls"] > 0 and summary["saved_s"] > 0
+
+
+def test_an_exported_file_is_applied_without_a_daemon(site, readings):
+    site.run("tune", "8x16x1024", "--dtype", "bf16", "--device", "cuda")
+    site.run("export", site.folder / "results.json")
+    site.run("stop")
+    source = f"""
+        tuned.enable(results="{site.folder}/results.json")
+        print(json.dumps(route(lambda: linear(x, w))))
+    """
+    assert run(site, source) == "tuned" and site.health() is None
+
+
+def test_a_daemon_without_the_gpu_costs_one_warning(site, readings):
+    site.env["CUDA_VISIBLE_DEVICES"] = ""
+    site.serve()
+    del site.env["CUDA_VISIBLE_DEVICES"]
+    done = site.python(PRELUDE + "tuned.enable(); linear(x, w); print(tuned.wait(100))")
+    assert done.stdout == "False\n" and done.stderr.count("the daemon has no GPU") == 1
+
+
+def test_the_gpu_benchmark_runs_to_its_table(site, readings):
+    (site.folder / "shapes.csv").write_text("m,n,k,dtype\n4,16,1024,bf16\n16,16,32,fp8")
+    command = [sys.executable, ROOT / "benchmarks/gpu.py", site.folder / "shapes.csv", "--rounds=3"]
+    done = subprocess.run(command, env=site.env, capture_output=True, text=True)
+    table = {line[:64].strip(): line.split()[-1] for line in done.stdout.splitlines()[2:]}
+    assert table["problems not tuned, and faults"] == table["over the top 8"] == "met", done.stderr

@@ -1,0 +1,107 @@
+"""Where one device's misses come from, and where its winners go."""
+
+from abc import ABC, abstractmethod
+
+import torch
+
+from tuned import gpus
+from tuned.hook.table import CPU, miss_of, table
+from tuned.native import _native, cpu_environment
+from tuned.protocol import Miss, Rule, Use
+from tuned.results import Environment
+
+
+class Source(ABC):
+    device = "cpu"
+    uuid = ""
+    environment: Environment
+
+    @abstractmethod
+    def untuned(self) -> list[int]:
+        """The shapes that have no rule, costliest first."""
+
+    @abstractmethod
+    def miss(self, shape: int) -> Miss:
+        """For a shape that `untuned` has just listed."""
+
+    def uses(self) -> dict[int, Use]:
+        """For each shape, since the process began."""
+        return {}
+
+    @abstractmethod
+    def update(self, rules: list[Rule], libraries: dict[str, str], reset: bool) -> None: ...
+
+    @abstractmethod
+    def apply(self) -> None: ...
+
+    def provisional(self) -> list[Miss]:
+        """The shapes in use whose results were measured on a busy device."""
+        return []
+
+
+class Hooked(Source):
+    """A device whose calls pass through the hook."""
+
+    def __init__(self, gpu: int = CPU) -> None:
+        self._gpu = gpu
+        self._untuned: dict[int, _native.Tally] = {}
+        self._workspace: int | None = None
+        if gpu == CPU:
+            self.environment = cpu_environment()
+        else:
+            self.device, self.uuid = "cuda", gpus.facts_of(gpu).uuid
+            self.environment = gpus.environment_of(gpu)
+
+    def _tallies(self) -> list[_native.Tally]:
+        return [tally for tally in _native.tallies() if tally.mode.gpu == self._gpu]
+
+    def _notice_workspace(self) -> None:
+        """Unlike the other settings, the hook cannot see this one."""
+        if self._gpu != CPU:
+            with torch.cuda.device(self._gpu):
+                self._workspace = gpus.workspace_bytes()
+            table.use_workspace(self._gpu, self._workspace)
+
+    def untuned(self) -> list[int]:
+        self._notice_workspace()
+        self._untuned = {tally.id: tally for tally in self._tallies() if tally.untuned}
+        return sorted(self._untuned, key=lambda shape: -self._untuned[shape].missed_seconds)
+
+    def miss(self, shape: int) -> Miss:
+        return miss_of(self._untuned[shape], self._workspace)
+
+    def uses(self) -> dict[int, Use]:
+        return {
+            tally.id: Use(key=tally.key, calls=tally.tuned_calls, saved_s=tally.saved_seconds)
+            for tally in self._tallies()
+            if tally.tuned_calls
+        }
+
+    def update(self, rules: list[Rule], libraries: dict[str, str], reset: bool) -> None:
+        self._notice_workspace()
+        table.update(rules, libraries, reset, self._gpu)
+
+    def apply(self) -> None:
+        table.apply()
+
+    def provisional(self) -> list[Miss]:
+        seen = {(tuple(t.low), tuple(t.high), t.mode.threads) for t in self._tallies()}
+
+        def is_in_use(rule: Rule) -> bool:
+            if rule.bucket:
+                return (rule.bucket.low, rule.bucket.high, rule.mode.threads) in seen
+            return self._gpu != CPU and any(rule.problem.sizes == low for low, _, _ in seen)
+
+        return [
+            Miss(problem=r.problem, mode=r.mode, bucket=r.bucket, calls=0, seconds=0, refresh=True)
+            for r in table.rules_for(self._gpu)
+            if r.provisional and is_in_use(r)
+        ]
+
+
+def gpus_in_use() -> list[int]:
+    """Those that the program has opened. Asking starts nothing, and opens no other."""
+    if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        return []
+    is_open = torch._C._cuda_hasPrimaryContext  # type: ignore[attr-defined]
+    return list(filter(is_open, range(torch.cuda.device_count())))

@@ -1,0 +1,1 @@
+"""Trying candidates on a GPU. Operands, checks and timing use torch's own kernels and events."""

@@ -1,0 +1,137 @@
+"""AMD's GPUs: TunableOp searches, for one key at a time, and its winner then faces our own checks.
+
+The search is one opaque call, so it is announced, and blamed, as a whole.
+"""
+
+import os
+import tempfile
+from pathlib import Path
+
+import torch
+from torch.cuda import tunable
+
+from tuned.errors import Refused, TunedError
+from tuned.formats import tunableop
+from tuned.native import _native
+from tuned.orders import SPENT, Check, Tune
+from tuned.problem import Problem
+from tuned.results import DEFAULT, Candidate, Result
+from tuned.worker.gpu.bench import GpuBench
+from tuned.worker.gpu.operands import Call, Guarded, Launch, Operands, stock
+from tuned.worker.gpu.reference import Tolerance
+from tuned.worker.gpu.tuner import GpuTuner
+
+_SEARCHES = {
+    tunableop.SEARCH: ("hipblaslt", "rocblas"),
+    f"{tunableop.SEARCH}:rocBLAS": ("rocblas",),
+    f"{tunableop.SEARCH}:hipBLASLt": ("hipblaslt",),
+}
+_LARGEST_ROTATION_MB = 2047  # TunableOp keeps it in an int, in bytes
+
+
+def _solutions() -> dict[str, str]:
+    return {f"{row[0]},{row[1]}": str(row[2]) for row in tunable.get_results()}  # type: ignore[index]
+
+
+class TunableBench(GpuBench):
+    def launcher(self, name: str, call: Call) -> tuple[Launch, Guarded | None]:
+        """Any name but the default's means whatever TunableOp holds for the key."""
+        plain = stock(call, self.mode.fast_accumulation)
+
+        def launch(on: Operands) -> None:
+            tunable.enable(True)
+            try:
+                plain(on)
+            finally:
+                tunable.enable(False)
+
+        return plain if name == DEFAULT else launch, None
+
+
+class AmdTuner(GpuTuner):
+    bench_class = TunableBench
+
+    def __init__(self, device: str, marker: _native.Marker) -> None:
+        super().__init__(device, marker)
+        # It appends each result to a file, which nobody needs. This one is gone with the worker.
+        tunable.set_filename(f"/proc/self/fd/{os.memfd_create('tunableop')}")
+        tunable.tuning_enable(False)
+        self._search_name: str | None = None
+
+    def _begin(self, problem: Problem, search: str | None) -> None:
+        if tunableop.key_of(problem) in _solutions():
+            raise TunedError("TunableOp cannot forget a result", SPENT)
+        off = {"hipblaslt", "rocblas"} - set(_SEARCHES[search or tunableop.SEARCH])
+        self.settle({f"PYTORCH_TUNABLEOP_{library.upper()}_ENABLED": "0" for library in off})
+        self._search_name = search
+
+    def _run_search(self, name: str, bench: GpuBench, rotation_bytes: int) -> str:
+        """Lets TunableOp search unless it holds the key, and returns what it holds then."""
+        problem, before = bench.problem, _solutions()
+        tolerance = Tolerance.of(problem)
+        slack = 2 * (tolerance.absolute + tolerance.relative), 2 * tolerance.relative
+        tunable.set_numerical_check_tolerances(True, *slack)
+        tunable.set_rotating_buffer_size(min(rotation_bytes >> 20, _LARGEST_ROTATION_MB))
+        bench.announce("search", name)
+        tunable.tuning_enable(True)
+        try:
+            bench.launcher(name, Call(problem.bias))[0](bench.copies[0])
+        finally:
+            tunable.tuning_enable(False)
+        torch.cuda.synchronize()
+        key, after = tunableop.key_of(problem), _solutions()
+        if key not in after or after.keys() - before.keys() - {key}:
+            filed = ", ".join(after.keys() - before.keys()) or "no key"
+            raise Refused(f"TunableOp files this call under {filed}, not {key}", "unsupported")
+        return after[key]
+
+    def tune_on_device(self, order: Tune) -> Result:
+        faulty = [candidate.name.lower() for candidate in order.excluded]
+        open_to_us = (
+            search
+            for search, libraries in _SEARCHES.items()
+            if search.lower() not in faulty
+            and not any(name.startswith(f"gemm_{each}") for name in faulty for each in libraries)
+        )
+        self._begin(order.problem, next(open_to_us, None))
+        result = super().tune_on_device(order)
+        if result.winner and result.winner != DEFAULT:
+            finding = self.open_cases(order, result.winner)
+            result.portable = finding.verdict == "ok"
+            if not result.portable:  # TunableOp is its only way into a program
+                failed = self.candidate_of(result.winner, finding, 0)
+                result.candidates = [
+                    failed if c.name == failed.name else c for c in result.candidates
+                ]
+                result.winner, result.best_us, result.speedup = DEFAULT, result.default_us, 1
+        return result
+
+    def candidates(self, order: Tune, bench: _native.Bench) -> list[str]:
+        assert isinstance(bench, GpuBench)
+        if self._search_name is None:
+            return []
+        solution = self._run_search(self._search_name, bench, order.rotation_bytes)
+        return [] if solution == tunableop.DEFAULT else [solution]
+
+    def check_on_device(self, order: Check) -> Candidate:
+        name = order.candidate
+        if name == DEFAULT:
+            return super().check_on_device(order)
+        self._begin(order.problem, name if name in _SEARCHES else None)
+        if name not in _SEARCHES and not self._load(order.problem, name):
+            return Candidate(name, "unsupported", detail="TunableOp would not load it")
+        self._run_search(name, self.bench(order, order.problem, 0), 0)
+        if name in _SEARCHES:
+            return Candidate(name, "ok")
+        verdict = super().check_on_device(order)
+        if verdict.verdict != "ok":
+            return verdict
+        return self.candidate_of(name, self.open_cases(order, name), (verdict.us or 0) / 1e6)
+
+    def _load(self, problem: Problem, solution: str) -> bool:
+        if not tunableop.is_solution(solution):
+            return False
+        with tempfile.NamedTemporaryFile(suffix=".csv") as file:
+            text = tunableop.results_file(self.ready().environment, [(problem, solution, 0)])
+            Path(file.name).write_text(text)
+            return tunable.read_file(file.name)
