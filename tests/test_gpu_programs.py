@@ -4,10 +4,13 @@ import json
 import subprocess
 import sys
 import textwrap
+import time
 
 import pytest
 from support import gpu
 from support.site import ROOT, until
+
+from tuned import Problem
 
 pytestmark = pytest.mark.slow
 
@@ -194,6 +197,30 @@ def test_misses_wait_for_an_idle_gpu_and_serve_the_next_run(site, readings):
     until(lambda: site.health().queue.done)
     summary = json.loads(site.run("run", "--json", "--", *command).stderr)
     assert summary["tuned_calls"] > 0 and summary["saved_s"] > 0
+
+
+@pytest.mark.parametrize(
+    ("occupied", "reason"), [({"busy": 95}, "an idle device"), ({"used": 2**35}, "memory")]
+)
+def test_no_worker_stays_beside_a_program_while_its_misses_wait(site, readings, occupied, reason):
+    readings.set(total=2**35, used=0, busy=0)
+    site.configure(memory={"wait_s": 0}, daemon={"worker_idle_s": 600})
+    site.serve()
+    site.client().tune(Problem.mm(8, 8, 8), device="cuda")
+    readings.set(**occupied)
+    changed = time.time()
+    until(lambda: site.health().devices[1].sampled > changed + 5)
+    site.python(PRELUDE + "tuned.enable(); linear(x, w)")
+    until(lambda: (now := site.health()).queue.waiting_for == reason and not now.workers)
+    assert (site.health().status, site.health().queue.failed) == ("ok", 0)
+    readings.set(used=0, busy=0)
+    until(lambda: site.health().queue.done == 2)
+
+
+def test_the_misses_of_a_short_program_outlast_the_listing_of_the_gpus(site, readings):
+    site.serve()
+    site.python(PRELUDE + "tuned.enable(); linear(x, w)")
+    until(lambda: site.health().queue.done)
 
 
 def test_an_exported_file_is_applied_without_a_daemon(site, readings):

@@ -89,7 +89,8 @@ struct Estimate {
   X(kClusterShapes, CUBLASLT_CLUSTER_SHAPE_END, 52)                    \
   X(kNotCapturing, CU_STREAM_CAPTURE_STATUS_NONE, 0)
 
-#define GT_CONSTANT(ours, theirs, value) constexpr int ours = (value);
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define GT_CONSTANT(ours, theirs, value) constexpr int ours = value;
 GT_CUDA_CONSTANTS(GT_CONSTANT)
 #undef GT_CONSTANT
 

@@ -27,7 +27,9 @@ _SETTLE_AFTER_S = 10
 _LONGEST_REST_S = 120
 _KEPT_FAILURES = 4096
 _OWN_ECHO_S = 4
-"""For how long a GPU's readings show our own last job."""
+"""For how long a GPU's readings show our own last job. Meanwhile it is taken to be as it was."""
+_LONGEST_TRUST_S = 20
+"""After this long the next job waits for a reading of its own."""
 
 
 class Runner:
@@ -41,7 +43,7 @@ class Runner:
         self.wake = asyncio.Event()
         self._scheduler = scheduler
         self._runners = runners
-        self._quiet_until = 0.0
+        self._quiet_until = self._seen_quiet = 0.0
         self._asked: list[asyncio.Future[Environment]] = []
         self._last_job = time.monotonic()
         self._rest_until = 0.0
@@ -83,7 +85,7 @@ class Runner:
         if not queued:
             self.waiting_for = self.short_of_memory = self._short_since = None
             pause = await self._idle()
-            return 1 if pause is None and self._pooled() else pause
+            return min(1 if pause is None else pause, 1) if self._pooled() else pause
         if (ticket := await self._first_that_fits(queued)) is None:
             return 0.5
         if ticket.task.background:
@@ -150,6 +152,11 @@ class Runner:
                 self.short_of_memory = self._short_since = None
                 return ticket
         self.waiting_for = "memory"
+        if queued[0].task.background and not self.device.hardware.on_host:
+            # A program may well fill its GPU. Its misses wait for it to end, and that is no fault.
+            self.short_of_memory = self._short_since = None
+            await self.device.supervisor.retire("memory is short")
+            return None
         self.short_of_memory = (
             f"the next job needs {size(needs(queued[0].task))}, and {self.device.name} has "
             f"{size(max(spare or 0, 0))} free beyond the reserve"
@@ -172,6 +179,8 @@ class Runner:
         due &= hardware.on_host
         if not idle and not (due and started >= self._rest_until):
             self.waiting_for = "an idle device"
+            if not hardware.on_host and started - self._last_job > _OWN_ECHO_S:
+                await self.device.supervisor.retire("a program is using its GPU")
             return 0.2
         result = await self._run(ticket, gentle=not idle)
         if not idle or result.provisional:
@@ -210,6 +219,8 @@ class Runner:
     async def _run(self, ticket: Ticket, gentle: bool) -> Result:
         self.ticket, self.waiting_for = ticket, None
         self._settling = False
+        if self.device.hardware.is_free():
+            self._seen_quiet = time.monotonic()
         self._scheduler.move(ticket, "running")
         self.device.journal.note("job started", job=ticket.id, problem=str(ticket.task.problem))
         environment = None
@@ -228,7 +239,8 @@ class Runner:
         await self._finish(ticket, result, environment)
         self.ticket, self._last_job = None, time.monotonic()
         if result.state == "done" and not result.cached:
-            self._quiet_until = 0 if result.provisional else self._last_job + _OWN_ECHO_S
+            until = min(self._last_job + _OWN_ECHO_S, self._seen_quiet + _LONGEST_TRUST_S)
+            self._quiet_until = 0 if result.provisional else until
         return result
 
     async def _finish(
