@@ -43,7 +43,7 @@ x, w, bias = on_gpu(8, 1024), on_gpu(16, 1024), on_gpu(16)
 
 @pytest.fixture
 def readings(site):
-    site.configure(tuning={"budget_s": 1.5, "rotation_mb": 0}, background={"patience_s": 0})
+    site.configure(tuning={"budget_s": 8, "rotation_mb": 0}, background={"patience_s": 0})
     return gpu.stand_in(site, count=2)
 
 

@@ -49,7 +49,7 @@ def test_a_job_from_post_to_result(served):
             "TFLOP",
         ),
         (jobs(dtype="fp8"), 422, "does not multiply"),
-        (jobs() | {"device": "cuda:9999"}, 409, "no_device"),
+        (jobs() | {"device": "cuda:01"}, 400, "unknown device"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

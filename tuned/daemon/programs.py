@@ -12,11 +12,23 @@ from tuned.daemon.scheduler import Task, Ticket
 from tuned.daemon.service import Service
 from tuned.errors import StoreError
 from tuned.protocol import Miss, Sync, Synced
+from tuned.results import Environment
 
 Fate = Literal["pending", "settled", "failed", "later"]
 
 
 async def sync(service: Service, request: Sync, caller: jobs.Caller) -> Synced:
+    if request.device == "cuda" and not service.has_listed_gpus:
+        # That takes seconds, which a program that is ending does not have, and rules do not need.
+        if request.misses or request.uses:
+            service.see_through(_sync(service, request, caller))
+        return _reply(
+            service, request, request.environment, {}, ["later"] * len(request.misses), []
+        )
+    return await _sync(service, request, caller)
+
+
+async def _sync(service: Service, request: Sync, caller: jobs.Caller) -> Synced:
     runner = await service.find(request.device, request.uuid, request.environment.device)
     hardware, ours = runner.device.hardware, runner.device.environment
     theirs = hardware.environment(request.environment, service.config)
@@ -27,11 +39,21 @@ async def sync(service: Service, request: Sync, caller: jobs.Caller) -> Synced:
     fates: list[Fate] = ["failed"] * len(request.misses)
     if not mismatch:
         fates = await _queue(service, runner, request, caller)
+    return _reply(service, request, theirs, hardware.libraries(service.config), fates, mismatch)
+
+
+def _reply(
+    service: Service,
+    request: Sync,
+    theirs: Environment,
+    libraries: dict[str, str],
+    fates: list[Fate],
+    mismatch: list[str],
+) -> Synced:
     if request.cursor is None:
         return Synced("", False, [], False, {}, fates, mismatch)
     # Rules are chosen by the program's own environment, so another's can never reach it.
     rules, cursor, reset, more = service.store.rules(theirs, request.cursor)
-    libraries = hardware.libraries(service.config)
     return Synced(cursor, reset, rules, more, libraries, fates, mismatch)
 
 

@@ -165,8 +165,7 @@ class Routes:
 
     async def sync(self, request: web.Request) -> web.Response:
         body = await _body(request, protocol.Sync)
-        # A program that is ending will not wait for the GPUs to be listed. Its misses still count.
-        return json(await asyncio.shield(programs.sync(self._service, body, request[CALLER])))
+        return json(await programs.sync(self._service, body, request[CALLER]))
 
     async def health(self, request: web.Request) -> web.Response:
         return json(health_of(self._service))

@@ -5,7 +5,7 @@ import contextlib
 import math
 import re
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from pathlib import Path
 
 from tuned.config import Config
@@ -20,7 +20,7 @@ from tuned.daemon.runner import Runner
 from tuned.daemon.scheduler import Scheduler
 from tuned.daemon.store import Store
 from tuned.daemon.watchdog import Watchdog
-from tuned.errors import BadInput, Refused, StoreError
+from tuned.errors import BadInput, Refused, StoreError, TunedError
 
 _BEAT_S = 1
 _NO_GPU_HOLDS_S = 10
@@ -65,6 +65,22 @@ class Service:
             names = ", ".join(runner.device.name for runner in gpus)
             raise Refused(f"there is no {name}: the daemon sees {names}", "no_device")
         return self.runners[name]
+
+    @property
+    def has_listed_gpus(self) -> bool:
+        return bool(
+            self._census and self._census.done() and time.monotonic() < self._census_expires
+        )
+
+    def see_through(self, work: Awaitable[object]) -> None:
+        """Finishes work that nobody waits for."""
+
+        async def quietly() -> None:
+            with contextlib.suppress(TunedError):
+                await work
+
+        self._tasks = [task for task in self._tasks if not task.done()]
+        self._tasks.append(asyncio.create_task(quietly()))
 
     async def _gpus(self) -> list[Runner]:
         """They are listed when one is first asked for, since that takes a process with torch."""

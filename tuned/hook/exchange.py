@@ -20,7 +20,6 @@ _TIMEOUT_S = 5
 _REPEAT_S = 5
 """How often a pending miss is reported again, with what it has cost by then."""
 _USES_S = 30
-_NO_DEVICE_S = 60
 
 
 class _Lane:
@@ -54,7 +53,7 @@ class _Lane:
             self._due.clear()
             if error.code != "no_device":
                 return False
-            self.mismatch, self._resting_until = [f"GPUs: {error}"], now + _NO_DEVICE_S
+            self.mismatch, self._resting_until = [f"GPUs: {error}"], now + RETRY_FAILED_S
             warn_once(f"the daemon has no GPU, so nothing is tuned on this program's: {error}")
             return True
         if urgent:

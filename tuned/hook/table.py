@@ -37,7 +37,7 @@ def _native_rule(rule: Rule, gpu: int) -> _native.Rule:
     )
 
 
-def miss_of(tally: _native.Tally, workspace_bytes: int | None) -> Miss:
+def miss_of(tally: _native.Tally, workspace_bytes: int | None = None) -> Miss:
     seen = tally.mode
     if seen.gpu == CPU:
         mode = Mode(seen.threads, PRECISIONS[seen.precision], seen.onednn)
