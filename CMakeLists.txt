@@ -11,6 +11,7 @@ add_compile_options(-Wall -Wextra -ftree-vectorize)
 set(generated "${CMAKE_BINARY_DIR}/generated")
 include_directories(csrc "${generated}")
 
+include(CheckCXXCompilerFlag)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(OpenMP REQUIRED)
@@ -48,6 +49,10 @@ foreach(line IN LISTS family_lines)
   separate_arguments(flags UNIX_COMMAND "${line}")
   list(POP_FRONT flags name architecture)
   if(architecture STREQUAL "any" OR architecture STREQUAL CMAKE_SYSTEM_PROCESSOR)
+    list(JOIN flags " " all_flags)
+    check_cxx_compiler_flag("${all_flags}" can_build_${name})
+  endif()
+  if(can_build_${name})
     add_library(family_${name} OBJECT csrc/kernels/families/${name}.cpp)
     target_compile_options(family_${name} PRIVATE ${family_flags} ${flags})
     target_link_libraries(_native PRIVATE family_${name})
@@ -80,7 +85,8 @@ file(CONFIGURE OUTPUT "${generated}/version.h" CONTENT [[
 
 install(TARGETS _native DESTINATION tuned)
 # The hook is compiled on the user's machine, against their torch.
-install(FILES csrc/hook.cpp csrc/attention.h csrc/gemm.h csrc/problem.h DESTINATION tuned/_data/csrc)
+install(FILES csrc/hook.cpp csrc/attention.h csrc/conv.h csrc/gemm.h csrc/nibbles.h csrc/problem.h
+  DESTINATION tuned/_data/csrc)
 install(DIRECTORY csrc/hook DESTINATION tuned/_data/csrc)
 install(FILES csrc/routing/api.h DESTINATION tuned/_data/csrc/routing)
 # So is our own GPU code, for their GPU.

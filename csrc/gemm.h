@@ -2,10 +2,16 @@
 //
 // Everything is in PyTorch's row-major terms, and strides count elements. With beta == 0, c is
 // never read. c may be d itself; no other operand may overlap d.
+//
+// A quantized multiply has no batch, no scalars and no addend, and is one of three:
+//   int8 or uint8   b is int8, and d is int32. A sum that overflows wraps around.
+//   int8 weights    b is int8, and c has a scale for each of its columns, by which d is multiplied.
+//   int4 weights    `nibbles` stands for b, of which only the strides are set.
 #pragma once
 
 #include <cstdint>
 
+#include "nibbles.h"
 #include "problem.h"
 
 namespace gt {
@@ -63,6 +69,8 @@ struct OnGpu {
   const void* b_scale = nullptr;
 };
 
+enum class Weights : std::uint8_t { plain, int8, int4 };
+
 struct Gemm : Problem {
   View a;  // [batch, m, k]
   View b;  // [batch, k, n]
@@ -71,8 +79,19 @@ struct Gemm : Problem {
   double alpha = 1;
   double beta = 0;
   OnGpu gpu{};
+  // It is a call of mv or addmv, for which PyTorch has kernels of its own. Then n is 1, and a bias
+  // has an element for each row.
+  bool is_mv = false;
+  Weights weights = Weights::plain;
+  Nibbles nibbles{};
 
+  [[nodiscard]] bool is_quantized() const { return weights != Weights::plain || is_integer(dtype); }
   [[nodiscard]] bool has_bias() const { return beta != 0 && !gpu.accumulates; }
+  [[nodiscard]] bool reads_c() const { return beta != 0 || weights == Weights::int8; }
+
+  // On the CPU. The first is no use for int4 weights.
+  [[nodiscard]] DType b_dtype() const { return is_quantized() ? DType::int8 : dtype; }
+  [[nodiscard]] DType d_dtype() const { return is_integer(dtype) ? DType::int32 : dtype; }
 
   // On a GPU.
   [[nodiscard]] DType bias_dtype() const {
@@ -84,7 +103,7 @@ struct Gemm : Problem {
     return 2 * static_cast<double>(batch * m) * static_cast<double>(n) * static_cast<double>(k);
   }
 
-  // The same product with the operands swapped: d' = b' @ a'.
+  // The same product with the operands swapped: d' = b' @ a'. It must not be quantized.
   [[nodiscard]] Gemm swapped() const {
     return {{dtype, batch, n, m, k},
             b.transposed(),

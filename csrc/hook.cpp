@@ -5,7 +5,9 @@
 // the kernel that was there before, which also raises all errors. Only this file and hook/ include
 // torch's headers, and they are compiled on the user's machine, against their torch.
 #include "hook/attention/cpu.h"
-#include "hook/gemm/cpu.h"
+#include "hook/conv/cpu.h"
+#include "hook/gemm/quantized.h"
+#include "hook/gemm/vectors.h"
 #ifdef GT_CUDA
 #include "hook/gemm/cuda.h"
 #endif
@@ -36,7 +38,10 @@ extern "C" [[gnu::visibility("default")]] const char* gemm_tuned_activate(const 
   static const std::string error = []() -> std::string {
     try {
       gt::install<gt::CpuGemm>();
+      gt::install<gt::CpuMv>();
+      gt::install<gt::CpuQuantized>();
       gt::install<gt::CpuAttention>();
+      gt::install<gt::CpuConv>();
 #ifdef GT_CUDA
       gt::install<gt::CudaGemm>();
 #endif

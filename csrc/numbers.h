@@ -20,14 +20,22 @@ struct Float16 {
   std::uint16_t bits;
 };
 
+// An int32 without its sign, so that overflow wraps around.
+using Int32 = std::uint32_t;
+
+// What T is summed in. That is float for an int8 too, as long as it is a weight with a scale.
 template <class T>
-using Acc = std::conditional_t<std::is_same_v<T, double>, double, float>;
+using Acc = std::conditional_t<std::is_same_v<T, double> || std::is_same_v<T, Int32>, T, float>;
 
 template <class T>
-constexpr DType kDTypeOf = std::is_same_v<T, BFloat16>  ? DType::bfloat16
-                           : std::is_same_v<T, Float16> ? DType::float16
-                           : std::is_same_v<T, double>  ? DType::float64
-                                                        : DType::float32;
+constexpr DType kDTypeOf = std::is_same_v<T, BFloat16>       ? DType::bfloat16
+                           : std::is_same_v<T, Float16>      ? DType::float16
+                           : std::is_same_v<T, double>       ? DType::float64
+                           : std::is_same_v<T, std::int8_t>  ? DType::int8
+                           : std::is_same_v<T, std::uint8_t> ? DType::uint8
+                           : std::is_same_v<T, std::int16_t> ? DType::int16
+                           : std::is_same_v<T, Int32>        ? DType::int32
+                                                             : DType::float32;
 
 template <class To, class From>
 static inline To bits_as(const From& from) {
@@ -39,6 +47,8 @@ static inline To bits_as(const From& from) {
 
 static inline float widen(float value) { return value; }
 static inline double widen(double value) { return value; }
+static inline Int32 widen(Int32 value) { return value; }
+static inline float widen(std::int8_t value) { return value; }
 static inline float widen(BFloat16 value) {
   return bits_as<float>(std::uint32_t{value.bits} << 16U);
 }
@@ -82,7 +92,7 @@ static inline T narrow(Acc<T> value) {
   }
 }
 
-// Calls `body` with a value of the C++ type that `dtype` names, which is no float8.
+// Calls `body` with a value of the C++ type that `dtype` names, which is no float8 and no integer.
 template <class Body>
 static inline auto with_type(DType dtype, const Body& body) {
   if (dtype == DType::bfloat16) return body(BFloat16{});

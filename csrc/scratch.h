@@ -15,6 +15,9 @@ namespace gt {
 
 constexpr Index kCacheLine = 64;
 
+// Rows that are an odd number of cache lines apart do not compete for the same cache sets.
+constexpr Index odd_lines(Index bytes) { return (ceil_div(bytes, kCacheLine) | 1) * kCacheLine; }
+
 class Scratch {
  public:
   virtual ~Scratch() = default;

@@ -16,6 +16,9 @@ class DType:
     float64: ClassVar[DType]
     name: str
 
+class Weights:
+    name: str
+
 class Scaling:
     name: str
 
@@ -45,9 +48,36 @@ class Gemm(Problem):
         d: Sequence[int],
         bias: bool,
     ) -> None: ...
+    def make_mv(self) -> None: ...
+    def quantize(self, weights: Weights, group: int, block: int, halves: bool) -> None: ...
     gpu: OnGpu
     bias: bool
+    is_mv: bool
+    weights: Weights
+    group_size: int
     strides: list[list[int]]
+
+def find_int4_packing(pack: Callable[[list[list[int]]], list[int]]) -> tuple[int, bool]: ...
+def has_amx() -> bool: ...
+
+class Conv(Problem):
+    def __init__(
+        self,
+        dtype: DType,
+        sizes: Sequence[int],
+        dims: int,
+        width: int,
+        axes: Sequence[Sequence[int]],
+        bias: bool,
+        input_last: bool,
+        weight_last: bool,
+    ) -> None: ...
+    dims: int
+    width: int
+    axes: list[list[int]]
+    bias: bool
+    input_last: bool
+    weight_last: bool
 
 class Masking:
     name: str

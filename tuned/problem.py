@@ -10,7 +10,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from tuned.errors import BadInput
-from tuned.operators import OPERATORS, Operator, gemm
+from tuned.operators import OPERATORS, Operator, gemm, operator_of
 from tuned.operators.dtypes import FLOAT8, ITEM_SIZES, dtype_named
 from tuned.operators.views import FULL_ALIGNMENT, MAX_BYTES, MAX_SIZE, Sizes, Strides, View
 
@@ -26,10 +26,12 @@ __all__ = [
     "Sizes",
     "Strides",
     "View",
+    "Weights",
     "dtype_named",
 ]
 
-Op = Literal["linear", "mm", "attention"]
+Op = Literal["linear", "mm", "mv", "attention", "conv1d", "conv2d"]
+Weights = Literal["int8", "int4"]
 Mask = Literal["keys", "queries", "full"]
 
 
@@ -39,7 +41,12 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False)
     Strides are those of the tensors as the caller holds them (for `linear`, `b_strides` are w's):
     two numbers, or three with the batch stride first. Without them a tensor is contiguous.
 
+    With a dtype of int8 or uint8, either is `torch._int_mm`. `mv` is `a[m,k] @ x[k]`, and n is 1.
+
     `attention` has m queries, n keys and a head size of k, and holds for any strides.
+
+    `conv2d` has an input that is m high, and `conv1d` one that is m long, with k channels in and
+    n out.
     """
 
     op: Op
@@ -66,6 +73,17 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False)
     mask: Mask | UnsetType = UNSET
     """What it varies along within one head. A padding mask, the same for all queries, is `keys`."""
     backward: bool | UnsetType = UNSET
+    # For `linear` with quantized weights. The dtype is the input's.
+    weights: Weights | UnsetType = UNSET
+    group_size: int | UnsetType = UNSET
+    # For convolutions. One number stands for both axes.
+    width: int | UnsetType = UNSET
+    kernel_size: int | tuple[int, ...] | UnsetType = UNSET
+    stride: int | tuple[int, ...] | UnsetType = UNSET
+    padding: int | tuple[int, ...] | UnsetType = UNSET
+    dilation: int | tuple[int, ...] | UnsetType = UNSET
+    channels_last: bool | Literal["input", "weight"] | UnsetType = UNSET
+    """True if both have that memory format."""
 
     @classmethod
     def linear(cls, m: int, n: int, k: int, dtype: object = "float32", **more: object) -> Self:
@@ -79,13 +97,25 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False)
     def attention(cls, m: int, n: int, k: int, dtype: object = "float32", **more: object) -> Self:
         return cls("attention", m, n, k, str(dtype), **more)  # type: ignore[arg-type]
 
+    @classmethod
+    def mv(cls, m: int, k: int, dtype: object = "float32", **more: object) -> Self:
+        return cls("mv", m, 1, k, str(dtype), **more)  # type: ignore[arg-type]
+
+    @classmethod
+    def conv1d(cls, m: int, n: int, k: int, dtype: object = "float32", **more: object) -> Self:
+        return cls("conv1d", m, n, k, str(dtype), **more)  # type: ignore[arg-type]
+
+    @classmethod
+    def conv2d(cls, m: int, n: int, k: int, dtype: object = "float32", **more: object) -> Self:
+        return cls("conv2d", m, n, k, str(dtype), **more)  # type: ignore[arg-type]
+
     def __post_init__(self) -> None:
         if self.op not in tuple(OPERATORS):
-            raise BadInput(f"unknown op {self.op!r}: use linear, mm or attention")
+            raise BadInput(f"unknown op {self.op!r}: use one of {', '.join(OPERATORS)}")
         for name, size in ("batch", self.batch), ("m", self.m), ("n", self.n), ("k", self.k):
             if type(size) is not int or not 0 <= size <= MAX_SIZE:
                 raise BadInput(f"{name} is {size!r}: use a whole number from 0 to {MAX_SIZE}")
-        OPERATORS[self.op].normalise(self)
+        operator_of(self).normalise(self)
 
     @classmethod
     def of_views(cls, a: View, b: View, out: View, dtype: str, **more: object) -> Self:
@@ -110,18 +140,18 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False)
 
     @property
     def operator(self) -> Operator:
-        return OPERATORS[self.op]
+        return operator_of(self)
 
     @property
     def views(self) -> tuple[View, View, View]:
         """a[batch,m,k], b[batch,k,n] and out[batch,m,n], for `linear` and `mm` alike."""
-        if self.op == "attention":
-            raise BadInput("it is attention, and no single matrix multiply")
+        if not isinstance(self.operator, gemm.Gemm):
+            raise BadInput(f"it is {self.operator.name}, and no single matrix multiply")
         return gemm.views_of(self)
 
     @property
     def identity(self) -> str:
-        return OPERATORS[self.op].identity(self)
+        return operator_of(self).identity(self)
 
     @property
     def bias_dtype(self) -> str:

@@ -86,8 +86,8 @@ class Span(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
 
     def edges(self, problem: Problem) -> tuple[Problem, Problem]:
         """The problem at the smallest sizes, and at the largest."""
-        low, high = (problem.resized(sizes, self.keeps_strides) for sizes in (self.low, self.high))
-        return low, high
+        low = problem.operator.edge(problem, self.low, self.keeps_strides, is_high=False)
+        return low, largest_of(problem, self)
 
     def check(self, problem: Problem) -> None:
         """Raises unless this could be a bucket that holds `problem`."""
@@ -110,7 +110,9 @@ def _is_within(problem: Problem, axis: int, low: int, high: int) -> bool:
 
 
 def largest_of(problem: Problem, bucket: Span | None) -> Problem:
-    return problem.resized(bucket.high, bucket.keeps_strides) if bucket else problem
+    if bucket is None:
+        return problem
+    return problem.operator.edge(problem, bucket.high, bucket.keeps_strides, is_high=True)
 
 
 class Trials(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -2,29 +2,13 @@
 
 #include <algorithm>
 
+#include "backends/planned.h"
 #include "kernels/attention/attend.h"
 
 namespace gt {
 namespace {
 
 using Plans = std::vector<attention::Plan>;
-
-class Attending final : public Kernel {
- public:
-  explicit Attending(const attention::Plan& plan) : plan_(plan) {}
-  [[nodiscard]] bool supports(const Problem& problem) const override {
-    const Sizes sizes = problem.sizes();
-    return problem.op == Op::attention && *std::min_element(sizes.begin(), sizes.end()) > 0;
-  }
-  void run(const Problem& problem, int threads, Scratch& scratch) const override {
-    if (!attention::attend(best_isa(), plan_, as_attention(problem), threads, scratch)) {
-      throw NotFinite();
-    }
-  }
-
- private:
-  attention::Plan plan_;
-};
 
 // A cache's bucket holds every length, so none of these may be good for short ones alone.
 Plans by_rows(int width) {
@@ -45,7 +29,7 @@ Plans by_lanes(int width) {
 }
 
 // The likeliest first.
-Plans plans_for(const Attention& call) {
+Plans in_float32(const Attention& call) {
   const int width = best_isa().attention_steps().width;
   const Index rows = call.m * call.group();
   if (call.backward || rows > 32) return by_lanes(width);
@@ -58,32 +42,42 @@ Plans plans_for(const Attention& call) {
   return plans;
 }
 
-class AttentionBackend final : public Backend {
+class Attending final : public Kernel {
  public:
-  [[nodiscard]] Traits traits() const override { return {Origin::ours}; }
+  static constexpr Op kOp = Op::attention;
+  static constexpr auto plan_named = attention::plan_named;
 
-  [[nodiscard]] std::vector<Offer> list(const Problem& problem, const Wish& wish) const override {
-    std::vector<Offer> offers;
-    if (problem.op != Op::attention) return offers;
-    for (const attention::Plan& plan : plans_for(as_attention(problem))) {
-      offers.push_back({name_of(plan), rank_of(offers.size())});
+  static Plans plans_for(const Problem& problem, const Wish& /*wish*/) {
+    const Attention& call = as_attention(problem);
+    const bool has_pairs =
+        best_isa().attention_in_pairs != nullptr && !call.backward && call.dtype == DType::bfloat16;
+    Plans plans;
+    for (const attention::Plan& plan : in_float32(call)) {
+      if (has_pairs && plan.turned) plans.emplace_back(plan).pairs = true;
+      plans.push_back(plan);
     }
-    for (const std::string& hint : wish.hints) {
-      if (has(hint)) offers.push_back({hint, Rank::hinted});
-    }
-    return offers;
+    return plans;
   }
 
-  [[nodiscard]] bool has(const std::string& name) const override {
-    return attention::plan_named(name).has_value();
+  explicit Attending(const attention::Plan& plan) : plan_(plan) {}
+  [[nodiscard]] bool supports(const Problem& problem) const override {
+    const Sizes sizes = problem.sizes();
+    return problem.op == kOp && *std::min_element(sizes.begin(), sizes.end()) > 0;
   }
-  [[nodiscard]] std::unique_ptr<Kernel> prepare(const std::string& name) const override {
-    return std::make_unique<Attending>(attention::plan_named(name).value_or(attention::Plan{}));
+  void run(const Problem& problem, int threads, Scratch& scratch) const override {
+    if (!attention::attend(best_isa(), plan_, as_attention(problem), threads, scratch)) {
+      throw NotFinite();
+    }
   }
+
+ private:
+  attention::Plan plan_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> attention_backend() { return std::make_unique<AttentionBackend>(); }
+std::unique_ptr<Backend> attention_backend() {
+  return std::make_unique<PlannedBackend<Attending>>();
+}
 
 }  // namespace gt

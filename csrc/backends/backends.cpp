@@ -5,12 +5,14 @@
 #include "backends/backend.h"
 #include "backends/blas.h"
 #include "backends/built_in.h"
+#include "backends/conv.h"
 
 namespace gt {
 
 Backends::Backends(const std::vector<Library>& libraries) {
   all_.push_back(built_in_backend());
   all_.push_back(attention_backend());
+  all_.push_back(conv_backend());
   for (const Library& library : libraries) all_.push_back(blas_backend(library));
 }
 

@@ -71,7 +71,8 @@ class Blas final : public Kernel {
   }
 
   [[nodiscard]] bool supports(const Problem& gemm) const override {
-    return gemm.op == Op::gemm && (gemm.dtype != DType::float64 || double_ != nullptr) &&
+    return gemm.op == Op::gemm && !as_gemm(gemm).is_quantized() &&
+           (gemm.dtype != DType::float64 || double_ != nullptr) &&
            std::min({gemm.batch, gemm.m, gemm.n, gemm.k}) > 0 &&
            std::max({gemm.batch * gemm.m, gemm.batch * gemm.n, gemm.k}) <= INT_MAX;
   }
@@ -159,7 +160,7 @@ class BlasBackend final : public Backend {
 
   [[nodiscard]] std::vector<Offer> list(const Problem& problem,
                                         const Wish& /*wish*/) const override {
-    if (problem.op != Op::gemm) return {};
+    if (problem.op != Op::gemm || as_gemm(problem).is_quantized()) return {};
     if (library_.origin == Origin::user) return {{library_.name, Rank::asked_for}};
     return {{library_.name, Rank::spare}, {swapped_, Rank::spare}};
   }

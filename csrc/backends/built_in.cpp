@@ -1,52 +1,55 @@
 #include "backends/built_in.h"
 
+#include "backends/planned.h"
 #include "backends/planner.h"
 #include "kernels/multiply.h"
+#include "numbers.h"
 
 namespace gt {
 namespace {
 
-class Planned final : public Kernel {
+// Of a d that has no gaps.
+bool is_finite(const Gemm& gemm) {
+  return with_type(gemm.dtype, [&](auto type) {
+    using T = decltype(type);
+    using Bits = std::conditional_t<sizeof(T) == 2, std::uint16_t, std::uint32_t>;
+    constexpr Bits kExponent = sizeof(T) > 2                ? 0x7f800000
+                               : std::is_same_v<T, Float16> ? 0x7c00
+                                                            : 0x7f80;
+    const auto* const values = static_cast<const Bits*>(gemm.d.data);
+    Bits found = 0;
+    for (Index i = 0; i < gemm.m * gemm.n; ++i)
+      found |= (values[i] & kExponent) == kExponent ? 1 : 0;
+    return found == 0;
+  });
+}
+
+class Multiplying final : public Kernel {
  public:
-  explicit Planned(const Plan& plan) : plan_(plan) {}
-  [[nodiscard]] bool supports(const Problem& problem) const override {
-    return problem.op == Op::gemm;
+  static constexpr Op kOp = Op::gemm;
+  static constexpr auto plan_named = gt::plan_named;
+  static std::vector<Plan> plans_for(const Problem& problem, const Wish& wish) {
+    return gt::plans_for(best_isa(), as_gemm(problem), wish.threads, wish.exhaustive);
   }
+
+  explicit Multiplying(const Plan& plan) : plan_(plan) {}
+  [[nodiscard]] bool supports(const Problem& problem) const override { return problem.op == kOp; }
   void run(const Problem& problem, int threads, Scratch& scratch) const override {
-    multiply(best_isa(), plan_, as_gemm(problem), threads, scratch);
+    const Gemm& gemm = as_gemm(problem);
+    multiply(best_isa(), plan_, gemm, threads, scratch);
+    // That kernel subtracts one sum from another, and so turns an infinity into a NaN.
+    if (gemm.weights == Weights::int4 && plan_.method == Method::dot && !is_finite(gemm))
+      throw NotFinite();
   }
 
  private:
   Plan plan_;
 };
 
-class BuiltIn final : public Backend {
- public:
-  [[nodiscard]] Traits traits() const override { return {Origin::ours}; }
-
-  [[nodiscard]] std::vector<Offer> list(const Problem& problem, const Wish& wish) const override {
-    std::vector<Offer> offers;
-    if (problem.op != Op::gemm) return offers;
-    for (const Plan& plan :
-         plans_for(best_isa(), as_gemm(problem), wish.threads, wish.exhaustive)) {
-      offers.push_back({name_of(plan), rank_of(offers.size())});
-    }
-    for (const std::string& hint : wish.hints) {
-      if (has(hint)) offers.push_back({hint, Rank::hinted});
-    }
-    return offers;
-  }
-
-  [[nodiscard]] bool has(const std::string& name) const override {
-    return plan_named(name).has_value();
-  }
-  [[nodiscard]] std::unique_ptr<Kernel> prepare(const std::string& name) const override {
-    return std::make_unique<Planned>(plan_named(name).value_or(Plan{}));
-  }
-};
-
 }  // namespace
 
-std::unique_ptr<Backend> built_in_backend() { return std::make_unique<BuiltIn>(); }
+std::unique_ptr<Backend> built_in_backend() {
+  return std::make_unique<PlannedBackend<Multiplying>>();
+}
 
 }  // namespace gt

@@ -29,24 +29,28 @@ double estimate(const MicroKernel& kernel, const Plan& plan, const Gemm& gemm, c
   const double n = real(ceil_div(gemm.n, grid.n));
   const double k = real(ceil_div(gemm.k, grid.k));
   const double size = real(size_of(gemm.dtype));
+  const double b_size = gemm.weights == Weights::int4 ? 0.5 : real(size_of(gemm.b_dtype()));
   const double lanes = kernel.lanes;
-  const bool dot = plan.method == Method::dot;
+  const bool across_lanes = plan.method == Method::dot && gemm.weights != Weights::int4;
   const bool packed = plan.method == Method::packed;
 
   const double tiles = std::ceil(m / kernel.rows);
   const double height = m / tiles;
   const double panels = std::ceil(n / kernel.cols);
   const double sums = height * plan.width;
-  const double converts = kernel.packed != kernel.operand && !packed ? 0.4 * plan.width : 0;
-  const double step = std::max(4.0, sums / 2 + 0.15 * (height + plan.width) + converts);
-  const double per_block = 10 + sums * (dot ? 3.5 : 1.5);
+  // For each vector of b.
+  double converts = b_size < real(size_of(kernel.packed)) ? 0.4 : 0;
+  if (gemm.weights != Weights::plain) converts = 1;
+  const double step = std::max(4.0, sums * kernel.cost / 2 + 0.15 * (height + plan.width) +
+                                        (packed ? 0 : converts * plan.width));
+  const double per_block = 10 + sums * (across_lanes ? 3.5 : 1.5);
   const double blocks = std::ceil(k / plan.kc);
-  const double steps = (dot ? k / lanes : k) / kernel.steps;
+  const double steps = (across_lanes ? k / lanes : k) / kernel.steps;
   double cycles = tiles * panels * (steps * step + blocks * per_block);
 
   const auto packing = [&](const View& view) {  // of one element
     if (view.col == 1) return 1.5 / lanes;
-    return view.row == 1 ? 3 / lanes : 2.0;
+    return view.row == 1 ? 3 / lanes / kernel.steps : 2.0;
   };
   // A b that is one block is packed once, and then stays in the cache while a streams past it.
   const bool resident = packed && blocks == 1 && n <= plan.nb && k * n <= kResident;
@@ -57,7 +61,7 @@ double estimate(const MicroKernel& kernel, const Plan& plan, const Gemm& gemm, c
   if (gemm.d.col != 1) cycles += m * n * (gemm.d.row == 1 && n >= lanes ? 3 / lanes : 3);
   if (grid.k > 1) cycles += 4 * m * n / lanes;
 
-  const double memory = (passes * k * n + m * k + m * n) * size / kBytesPerCycle;
+  const double memory = (passes * k * n * b_size + (m * k + m * n) * size) / kBytesPerCycle;
   double hidden = 0.7;  // the share of the shorter of the two that overlaps the longer
   if (plan.prefetch == 0) hidden = tiles == 1 && !packed ? 1 : 0.5;
   // Threads that share b's contiguous dimension each read short pieces of it.
@@ -72,7 +76,12 @@ struct Blocks {
 
 // Block sizes that suit each method. They are upper limits, not fitted to the problem, so that a
 // plan that won on one shape also makes sense for similar ones.
-std::vector<Blocks> blocks_for(Method method, const Gemm& gemm, int panel) {
+std::vector<Blocks> blocks_for(const MicroKernel& kernel, const Gemm& gemm) {
+  const Method method = kernel.method;
+  const int panel = kernel.cols;
+  if (method == Method::dot && gemm.weights == Weights::int4) {
+    return {{64, 4096, 8192, 4096, 0}, {64, 1024, 8192, panel, 0}};
+  }
   if (method == Method::dot) {
     return {{64, 4096, 4096, 4096, 0},
             {64, 1024, 4096, 12, 1},
@@ -119,20 +128,31 @@ void add_splits(const MicroKernel& kernel, Plan plan, const Gemm& gemm, int thre
   }
 }
 
+void add_blocks(const MicroKernel& kernel, Plan plan, const Gemm& gemm, int threads,
+                Ranked& ranked) {
+  std::set<std::tuple<Index, Index, Index, Index, int>> seen;
+  for (const Blocks& blocks : blocks_for(kernel, gemm)) {
+    const auto& [mc, nc, kc, nb, prefetch] = blocks;
+    const auto fit = [](Index block, Index size) { return std::min(block, size); };
+    if (seen.emplace(fit(mc, gemm.m), fit(nc, gemm.n), fit(kc, gemm.k), fit(nb, gemm.n), prefetch)
+            .second) {
+      std::tie(plan.mc, plan.nc, plan.kc, plan.nb, plan.prefetch) =
+          std::tie(mc, nc, kc, nb, prefetch);
+      add_splits(kernel, plan, gemm, threads, ranked);
+    }
+  }
+}
+
 void add_plans(const Isa& isa, const Gemm& gemm, bool swap, int threads, Ranked& ranked) {
   for (const Method method : {Method::dot, Method::stream, Method::packed}) {
     for (int width = kMinWidth; width <= kMaxWidth; ++width) {
-      const MicroKernel& kernel = isa.kernel(gemm.dtype, method, width);
-      if (!can_read(kernel, gemm)) continue;
-      std::set<std::tuple<Index, Index, Index, Index, int>> seen;
-      for (const auto& [mc, nc, kc, nb, prefetch] : blocks_for(method, gemm, kernel.cols)) {
-        const auto fit = [](Index block, Index size) { return std::min(block, size); };
-        if (seen.emplace(fit(mc, gemm.m), fit(nc, gemm.n), fit(kc, gemm.k), fit(nb, gemm.n),
-                         prefetch)
-                .second) {
-          add_splits(kernel, {method, width, mc, nc, kc, nb, prefetch, Split::n, 0, swap}, gemm,
-                     threads, ranked);
-        }
+      for (const bool pairs : {true, false}) {
+        Plan plan{method, width};
+        plan.swap = swap;
+        plan.pairs = pairs;
+        const MicroKernel* kernel = isa.find(gemm, plan);
+        if (kernel != nullptr && can_read(*kernel, gemm))
+          add_blocks(*kernel, plan, gemm, threads, ranked);
       }
     }
   }
@@ -149,15 +169,15 @@ std::vector<Plan> plans_for(const Isa& isa, const Gemm& gemm, int threads, bool 
   if (std::min({gemm.batch, gemm.m, gemm.n, gemm.k}) == 0) return {Plan{}};
   Ranked ranked;
   add_plans(isa, simplified(gemm), false, threads, ranked);
-  add_plans(isa, simplified(gemm.swapped()), true, threads, ranked);
+  if (!gemm.is_quantized()) add_plans(isa, simplified(gemm.swapped()), true, threads, ranked);
   sort(ranked);
   if (!exhaustive) {
     const double limit = ranked.front().first * kHopeless;
     while (ranked.back().first > limit) ranked.pop_back();
   }
-  std::map<std::tuple<Method, int, bool>, int> repeats;
+  std::map<std::tuple<Method, int, bool, bool>, int> repeats;
   for (auto& [cycles, plan] : ranked) {
-    cycles *= std::pow(kRepeatPenalty, repeats[{plan.method, plan.width, plan.swap}]++);
+    cycles *= std::pow(kRepeatPenalty, repeats[{plan.method, plan.width, plan.swap, plan.pairs}]++);
   }
   sort(ranked);
   if (!exhaustive && ranked.size() > kMostPlans) ranked.resize(kMostPlans);

@@ -4,6 +4,7 @@
 #include "cuda/bindings.h"
 #include "gemm.h"
 #include "operators/attention/description.h"
+#include "operators/conv/description.h"
 
 namespace gt {
 namespace {
@@ -28,7 +29,13 @@ void bind_problems(py::module_& module) {
       .value("float16", DType::float16)
       .value("float64", DType::float64)
       .value("float8_e4m3fn", DType::float8_e4m3fn)
-      .value("float8_e5m2", DType::float8_e5m2);
+      .value("float8_e5m2", DType::float8_e5m2)
+      .value("int8", DType::int8)
+      .value("uint8", DType::uint8);
+  py::enum_<Weights>(module, "Weights")
+      .value("plain", Weights::plain)
+      .value("int8", Weights::int8)
+      .value("int4", Weights::int4);
   py::enum_<Scaling>(module, "Scaling")
       .value("none", Scaling::none)
       .value("tensor", Scaling::tensor)
@@ -55,6 +62,16 @@ void bind_problems(py::module_& module) {
       .def_property_readonly("extents", [](Problem& problem) {
         return of_operands(problem, [](const Operand& operand) { return operand.bytes; });
       });
+  // `pack` takes the rows of a sample, and gives the bytes that PyTorch makes of them.
+  module.def("find_int4_packing", [](const py::function& pack) {
+    std::vector rows(kSampleColumns, std::vector<int>(kSampleDepth));
+    for (int i = 0; i < kSampleColumns * kSampleDepth; ++i)
+      rows[i / kSampleDepth][i % kSampleDepth] = sample_nibble(i);
+    auto bytes = pack(rows).cast<std::vector<std::uint8_t>>();
+    bytes.resize(kSampleColumns * kSampleDepth / 2);
+    const Nibbles found = packing_of_sample(bytes.data());
+    return std::pair{found.block, found.halves};
+  });
   py::class_<Gemm, Problem, std::shared_ptr<Gemm>>(module, "Gemm")
       .def(py::init([](DType dtype, Sizes sizes, Strides a, Strides b, Strides d, bool bias) {
         return Gemm{{dtype, sizes[0], sizes[1], sizes[2], sizes[3]},
@@ -65,7 +82,29 @@ void bind_problems(py::module_& module) {
                     1,
                     bias ? 1.0 : 0.0};
       }))
+      .def("make_mv",
+           [](Gemm& gemm) {
+             gemm.is_mv = true;
+             gemm.c = view_of({0, 1, 1});
+           })
+      .def("quantize",
+           [](Gemm& gemm, Weights weights, int group, int block, bool halves) {
+             gemm.weights = weights;
+             gemm.b = view_of({0, 1, gemm.k});
+             gemm.nibbles = {nullptr,
+                             nullptr,
+                             static_cast<int>(gemm.n),
+                             static_cast<int>(gemm.k),
+                             group,
+                             block,
+                             0,
+                             0,
+                             halves};
+           })
       .def_readwrite("gpu", &Gemm::gpu)
+      .def_readonly("is_mv", &Gemm::is_mv)
+      .def_readonly("weights", &Gemm::weights)
+      .def_property_readonly("group_size", [](const Gemm& g) { return g.nibbles.group; })
       .def_property_readonly("bias", &Gemm::has_bias)
       .def_property_readonly("strides", [](const Gemm& g) {
         return std::array{strides_of(g.a), strides_of(g.b), strides_of(g.c), strides_of(g.d)};
@@ -106,12 +145,43 @@ void bind_attention(py::module_& module) {
       });
 }
 
+void bind_conv(py::module_& module) {
+  using Both = std::array<Sizes, 2>;  // down and across: kernel, stride, padding and dilation
+  py::class_<Conv, Problem, std::shared_ptr<Conv>>(module, "Conv")
+      .def(py::init([](DType dtype, Sizes sizes, int dims, Index width, Both axes, bool bias,
+                       bool input_last, bool weight_last) {
+        const auto axis = [](const Sizes& of) { return Axis{of[0], of[1], of[2], of[3]}; };
+        Conv call{{dtype, sizes[0], sizes[1], sizes[2], sizes[3], Op::conv},
+                  dims,
+                  width,
+                  axis(axes[0]),
+                  axis(axes[1]),
+                  bias,
+                  input_last,
+                  weight_last};
+        lay_out(call);
+        return call;
+      }))
+      .def_readonly("dims", &Conv::dims)
+      .def_readonly("width", &Conv::width)
+      .def_readonly("bias", &Conv::has_bias)
+      .def_readonly("input_last", &Conv::input_last)
+      .def_readonly("weight_last", &Conv::weight_last)
+      .def_property_readonly("axes", [](const Conv& c) {
+        const auto sizes = [](const Axis& of) {
+          return Sizes{of.kernel, of.stride, of.padding, of.dilation};
+        };
+        return Both{sizes(c.down), sizes(c.across)};
+      });
+}
+
 }  // namespace
 }  // namespace gt
 
 PYBIND11_MODULE(_native, module) {
   gt::bind_problems(module);
   gt::bind_attention(module);
+  gt::bind_conv(module);
   gt::bind_tuner(module);
   gt::cuda::bind(module);
   gt::bind_routing(module);

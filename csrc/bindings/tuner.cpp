@@ -72,6 +72,7 @@ void bind_kernels(py::module_& module) {
     for (const Isa* isa : usable_isas()) names.emplace_back(isa->name);
     return names;
   });
+  module.def("has_amx", [] { return (processor_features() & feature::kAmx) != 0; });
   py::class_<Library>(module, "Library")
       .def(py::init([](std::string name, std::string path, bool is_users) {
         return Library{std::move(name), std::move(path), is_users ? Origin::user : Origin::torch};

@@ -18,6 +18,12 @@ inline thread_local bool inside = false;
 
 using at::Tensor;
 
+// What most adapters for the CPU derive from.
+struct OnCpu {
+  static constexpr auto kKey = c10::DispatchKey::CPU;
+  static constexpr const char* kStockFile = "RegisterCPU";
+};
+
 // One overload. kStock is PyTorch's own kernel, and its arguments are the overload's. The adapter
 // names its dispatch key and the file that PyTorch registers in, and has
 // `run(api, previous, out, inputs...)`, where `out` is null unless the caller gave one.

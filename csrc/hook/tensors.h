@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "problem.h"
+#include "routing/api.h"
 
 namespace gt {
 
@@ -43,5 +43,19 @@ bool is_plain(const T& tensor, at::Device device) {
          !tensor.key_set().has_any(kSpecial) && tensor.has_storage() &&
          tensor.storage().nbytes() > 0;
 }
+
+// Why it is not a plain tensor on the CPU of these sizes and this type.
+inline std::optional<Bypass> refusal_of(const Tensor& tensor, at::IntArrayRef sizes,
+                                        at::ScalarType type, bool contiguous = false) {
+  if (!tensor.defined() || tensor.numel() == 0) return Bypass::shape;
+  if (!is_plain(tensor, at::kCPU)) return Bypass::layout;
+  if (tensor.scalar_type() != type) return Bypass::dtype;
+  if (tensor.sizes() != sizes) return Bypass::shape;
+  if (contiguous && !tensor.is_contiguous()) return Bypass::layout;
+  return std::nullopt;
+}
+
+// A problem's addresses are all writable, though no kernel writes to an input.
+inline void* address_of(const Tensor& input) { return const_cast<void*>(input.const_data_ptr()); }
 
 }  // namespace gt

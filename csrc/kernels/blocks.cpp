@@ -27,9 +27,6 @@ Index even_share(Index total, Index limit, Index unit) {
   return std::min(limit, round_up(ceil_div(total, ceil_div(total, limit)), unit));
 }
 
-// Rows that are an odd number of cache lines apart do not compete for the same cache sets.
-Index odd_lines(Index bytes) { return (ceil_div(bytes, kCacheLine) | 1) * kCacheLine; }
-
 // The plan's block sizes, made to fit one problem, and where each buffer lies in the scratch.
 struct Blocking {
   Index mc, nb, nc, kc;
@@ -83,21 +80,22 @@ class Multiplier {
         scratch_(static_cast<char*>(scratch)),
         partial_(partial),
         size_(size_of(kernel.operand)),
+        b_size_(gemm.weights == Weights::int4 ? 0 : size_of(gemm.b_dtype())),
         packed_size_(size_of(kernel.packed)),
         sum_size_(size_of(kernel.accumulator)),
-        d_size_(partial ? sum_size_ : size_) {
+        d_size_(partial ? sum_size_ : size_of(gemm.d_dtype())) {
     blocks_.mc = even_share(gemm.m, blocks_.mc, gemm.d.col == 1 ? 1 : kernel.lanes);
     blocks_.nc = even_share(gemm.n, blocks_.nc, blocks_.nb);
     blocks_.kc = even_share(gemm.k, blocks_.kc, kernel.run);
-    ahead_ = plan.prefetch * blocks_.nb;
+    ahead_ = b_size_ > 0 ? plan.prefetch * blocks_.nb : 0;
     if (ahead_ > 0) list_lines();
   }
 
   void run() {
     for (batch_ = 0; batch_ < gemm_.batch; ++batch_) {
       a_ = matrix_of(gemm_.a, size_, batch_);
-      b_ = matrix_of(gemm_.b, size_, batch_);
-      c_ = gemm_.beta == 0 ? Block{} : matrix_of(gemm_.c, size_, batch_);
+      b_ = matrix_of(gemm_.b, b_size_, batch_);
+      c_ = gemm_.reads_c() ? matrix_of(gemm_.c, size_, batch_) : Block{};
       d_ = matrix_of(gemm_.d, d_size_, batch_);
       for (Index i = 0; i < gemm_.m; i += blocks_.mc) {
         for (Index j = 0; j < gemm_.n; j += blocks_.nc) {
@@ -135,11 +133,12 @@ class Multiplier {
     constexpr Index kStreams = 4;
     const View view = streams_a() ? gemm_.a.transposed() : gemm_.b;
     const Index across = streams_a() ? blocks_.mc : blocks_.nb;
+    const Index size = streams_a() ? size_ : b_size_;
     const bool by_rows = view.col == 1;
     if (!by_rows && view.row != 1) return;
     Index pieces = by_rows ? blocks_.kc : across;
-    Index length = (by_rows ? across : blocks_.kc) * size_;
-    const Index stride = (by_rows ? view.row : view.col) * size_;
+    Index length = (by_rows ? across : blocks_.kc) * size;
+    const Index stride = (by_rows ? view.row : view.col) * size;
     if (stride <= length) {
       length = stride * pieces;
       pieces = 1;
@@ -162,7 +161,8 @@ class Multiplier {
   }
 
   [[nodiscard]] Prefetcher aimed_at(const View& view, Index batch, Index row, Index col) const {
-    return {reinterpret_cast<std::uintptr_t>(view.data) + view.offset(batch, row, col) * size_,
+    const Index size = &view == &gemm_.a ? size_ : b_size_;
+    return {reinterpret_cast<std::uintptr_t>(view.data) + view.offset(batch, row, col) * size,
             lines(), lines() + line_count_, pace_};
   }
 
@@ -196,7 +196,8 @@ class Multiplier {
     const Index grain = kernel_.grain;
     for (Index tile = 0; tile < tiling_.tiles; ++tile) {
       const Index height = tiling_.height(tile);
-      for (Index i = 0; i < height; ++i) *row++ = {data + i * grain * packed_size_, height * grain};
+      for (Index i = 0; i < height; ++i)
+        *row++ = {data + i * grain * packed_size_, height * grain, 0};
       data += height * blocks_.deepest * packed_size_;
     }
   }
@@ -253,7 +254,7 @@ class Multiplier {
       const Index gap = block < apart ? apart : 1;
       const Index start = block < apart ? block : p;
       const Block a{from(a_, size_, i, start).data, a_.row, a_.col * gap};
-      const Block b{from(b_, size_, start, first_col).data, b_.row * gap, b_.col};
+      const Block b{from(b_, b_size_, start, first_col).data, b_.row * gap, b_.col};
       // If the depth is one block, what was packed for earlier columns or rows is still there.
       const bool one_block = strip.first && last;
       const bool a_still_packed = one_block && first_col > 0;
@@ -266,11 +267,14 @@ class Multiplier {
       const Index row_bytes = in_place ? a.row * size_ : blocks_.deepest * packed_size_;
       for (Index j = 0; j < cols; j += strip.cols) {
         if (!strip.near) strip.prefetcher = prefetcher(i, p, first_col + j, first_col, cols);
-        const Tiles& tiles = aim_at_b(strip, from(b, size_, 0, j), cols - j, b_still_packed);
+        Block part = from(b, b_size_, 0, j);
+        if (b_size_ == 0) part.data = &(nibbles_ = gemm_.nibbles.from(p, first_col + j));
+        const Tiles& tiles = aim_at_b(strip, part, cols - j, b_still_packed);
         const Tile* const by_height = in_place ? tiles.a_in_place : tiles.a_packed;
         for (Index tile = 0, row = 0; tile < tiling_.tiles; ++tile) {
           const Index height = tiling_.height(tile);
           strip.a = first_row + row * row_bytes;
+          strip.rows = packed_rows() + row;
           strip.sums = sums_at(row, j);
           if (strip.fused) strip.target = target_at(i + row, first_col + j);
           by_height[height - 1](strip);
@@ -291,12 +295,14 @@ class Multiplier {
   Tiling tiling_;
   char* scratch_;
   bool partial_;
-  Index size_, packed_size_, sum_size_, d_size_;  // of an element, in bytes
-  Index ahead_ = 0;                               // columns
+  // Of an element, in bytes. The first is a's and c's, and b's is 0 for int4 weights.
+  Index size_, b_size_, packed_size_, sum_size_, d_size_;
+  Index ahead_ = 0;  // columns
   Index line_count_ = 0;
   Index pace_ = 0;
   Index batch_ = 0;
   Block a_{}, b_{}, c_{}, d_{};  // the batch's current matrices
+  Nibbles nibbles_;              // the current block
 };
 
 }  // namespace

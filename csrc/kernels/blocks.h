@@ -24,7 +24,7 @@ void multiply_blocks(const MicroKernel& kernel, const Plan& plan, const Gemm& ge
 
 // Of the first matrix.
 inline Target target_of(const Gemm& gemm) {
-  const Block c = gemm.beta == 0 ? Block{} : Block{gemm.c.data, gemm.c.row, gemm.c.col};
+  const Block c = gemm.reads_c() ? Block{gemm.c.data, gemm.c.row, gemm.c.col} : Block{};
   return {{gemm.d.data, gemm.d.row, gemm.d.col}, c, gemm.alpha, gemm.beta};
 }
 

@@ -1,4 +1,4 @@
-// The optional parts of an instruction set that a family can need.
+// The optional parts of an instruction set that a family can need, and the sizes of the caches.
 #pragma once
 
 #include <cstdint>
@@ -16,9 +16,19 @@ constexpr Features kNeon = 1U << 4U;
 constexpr Features kArmDot = 1U << 5U;
 constexpr Features kArmI8mm = 1U << 6U;
 constexpr Features kArmBf16 = 1U << 7U;
+constexpr Features kAvxVnni = 1U << 8U;
+constexpr Features kAmx = 1U << 9U;  // we have no use for it, but it changes what we race against
 }  // namespace feature
 
 // Those that both the processor and the operating system support.
 Features processor_features();
+
+// Of one core, in bytes.
+struct Caches {
+  std::int64_t level1;  // for data
+  std::int64_t level2;
+};
+
+const Caches& processor_caches();
 
 }  // namespace gt

@@ -9,11 +9,23 @@ GT_FAMILIES(GT_DECLARE_FAMILY)
 
 namespace gt {
 
-const MicroKernel& Isa::kernel(DType dtype, Method method, int width) const {
+const MicroKernel* Isa::find(const Gemm& gemm, const Plan& plan) const {
   for (const MicroKernel* each = kernels; each != kernels + kernel_count; ++each) {
-    if (each->operand == dtype && each->method == method && each->width == width) return *each;
+    if (each->operand == gemm.dtype && each->method == plan.method && each->width == plan.width &&
+        each->weights == gemm.weights && each->pairs == plan.pairs) {
+      return each;
+    }
   }
-  return extends->kernel(dtype, method, width);
+  return extends != nullptr ? extends->find(gemm, plan) : nullptr;
+}
+
+const MicroKernel& Isa::kernel(const Gemm& gemm, Plan plan) const {
+  if (const MicroKernel* found = find(gemm, plan)) return *found;
+  plan.pairs = false;
+  if (const MicroKernel* found = find(gemm, plan)) return *found;
+  plan.method = Method::packed;
+  plan.width = kCommonWidth;
+  return *find(gemm, plan);
 }
 
 const attention::Steps& Isa::attention_steps() const {

@@ -23,14 +23,18 @@ struct Isa {
   Features needs;
   const MicroKernel* kernels;
   std::size_t kernel_count;
-  // A family either serves every plan and type and has conversions, listed by DType, or extends
+  // A family either serves every type and has conversions, listed by DType, or extends
   // another family, which serves what it does not.
   const Conversions* conversions;
   const Isa* extends;
   const attention::Steps* attention = nullptr;  // null leaves it to the family that it extends
+  const attention::PairSteps* attention_in_pairs = nullptr;
 
-  // `dtype` is no float8.
-  [[nodiscard]] const MicroKernel& kernel(DType dtype, Method method, int width) const;
+  // The one that the plan names for the problem's types, which are no float8. Null if there is
+  // none.
+  [[nodiscard]] const MicroKernel* find(const Gemm& gemm, const Plan& plan) const;
+  // That one, or else the nearest. Only plain floats have every method and width.
+  [[nodiscard]] const MicroKernel& kernel(const Gemm& gemm, Plan plan) const;
   [[nodiscard]] const attention::Steps& attention_steps() const;
   // Copies one matrix into rows of the accumulator type, `stride` apart.
   void widen(DType dtype, const View& from, Index rows, Index cols, void* to, Index stride) const;

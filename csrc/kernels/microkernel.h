@@ -8,6 +8,7 @@
 
 #include <cstdint>
 
+#include "gemm.h"
 #include "kernels/plan.h"
 
 namespace gt {
@@ -22,7 +23,7 @@ struct Block {
 // Where finished sums go: d = alpha * sums + beta * c.
 struct Target {
   Block d;
-  Block c;  // null when beta is 0
+  Block c;  // null when beta is 0, unless it holds the scales of int8 weights
   double alpha;
   double beta;
 };
@@ -31,6 +32,7 @@ struct Target {
 struct PackedRow {
   void* start;
   Index step;
+  std::uint32_t offset;  // where an integer kernel's sums start, if it shifts the values of b
 };
 
 // The cache lines of a later block, which the tiles prefetch a few at a time while they work.
@@ -45,7 +47,8 @@ struct Prefetcher {
 struct Strip {
   const void* a;
   Index a_stride;  // between its rows, if it is read in place
-  const void* b;
+  const PackedRow* rows;
+  const void* b;   // for int4 weights that are read in place, their Nibbles
   Index b_stride;  // between its columns (dot) or rows (stream)
   Index b_panel;   // between its panels, each as wide as a tile
   Index depth;
@@ -72,7 +75,9 @@ struct MicroKernel {
   // The plans and problems that it serves.
   Method method;
   int width;
-  DType operand;
+  bool pairs;
+  DType operand;  // the type of a
+  Weights weights;
 
   DType packed;
   DType accumulator;
@@ -81,14 +86,16 @@ struct MicroKernel {
   int cols;   // in a tile
   int lanes;  // sums in a vector
 
-  // How many steps of k an instruction takes into each sum: 1, a pair or a quad. Those lie side by
+  // How many steps of k an instruction takes into each sum: 1, 2, 4 or 8. Those lie side by
   // side when packed, and packing fills the last group up with zeros.
   int steps;
-  int grain;  // steps of k that a packed row of a has in one piece; at least lanes * steps
-  int run;    // steps of k between two turns of the prefetcher; a multiple of `grain`
+  double cost;  // of that instruction, where a multiply-add of floats costs 1
+  int grain;    // steps of k that a packed row of a has in one piece; at least lanes * steps
+  int run;      // steps of k between two turns of the prefetcher; a multiple of `grain`
 
-  void (*pack_a)(const Block& from, Index rows, Index depth, const PackedRow* to);
-  // Writes panels of `cols` columns, one after the other. Null for `dot`.
+  void (*pack_a)(const Block& from, Index rows, Index depth, PackedRow* to);
+  // Writes panels of `cols` columns, one after the other. Null for `dot`. The data of int4
+  // weights is their Nibbles.
   void (*pack_b)(const Block& from, Index depth, Index cols, void* to);
   Tiles b_in_place;  // `dot` and `stream`
   Tiles b_packed;    // `packed`, and the ragged last panel of `stream`

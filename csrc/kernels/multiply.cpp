@@ -19,13 +19,7 @@ constexpr Index kLargestPartial = 1 << 18;
 
 // Threads share n in multiples of this. A tile of `dot` is narrower than a cache line of d.
 Index column_unit(const MicroKernel& kernel) {
-  return kernel.method == Method::dot ? 16 : kernel.cols;
-}
-
-// The plan's micro-kernel, or the one for packed blocks if it cannot read this problem's b.
-const MicroKernel& fitting(const Isa& isa, const MicroKernel& planned, const Gemm& gemm) {
-  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): records are constants
-  return can_read(planned, gemm) ? planned : isa.kernel(gemm.dtype, Method::packed, planned.width);
+  return kernel.method == Method::dot ? std::max(kernel.cols, 16) : kernel.cols;
 }
 
 Index scratch_for_each_part(const Isa& isa, const MicroKernel& kernel, const Plan& plan,
@@ -34,7 +28,7 @@ Index scratch_for_each_part(const Isa& isa, const MicroKernel& kernel, const Pla
   if (grid.k == 1) return bytes;
   Gemm last = gemm;  // which may be too shallow for `dot`
   last.k -= share_start(gemm.k, kDepthUnit, grid.k, grid.k - 1);
-  return std::max(bytes, scratch_bytes(fitting(isa, kernel, last), plan, last));
+  return std::max(bytes, scratch_bytes(fitting(isa, kernel, plan, last), plan, last));
 }
 
 // Shares m and n so that the largest part, with the rows and columns it must pack, is least.
@@ -57,7 +51,7 @@ void share_both(Grid& grid, const Gemm& gemm, Index rows, Index cols, Index thre
 void reduce(const MicroKernel& kernel, const Gemm& gemm, void* partials, Index parts, int threads) {
   const Index rows = gemm.batch * gemm.m;
   const Index tasks = rows * gemm.n * parts > 1 << 16 ? std::min<Index>(threads, rows) : 1;
-  with_type(kernel.accumulator, [&](auto type) {
+  const auto add_up = [&](auto type) {
     parallel(tasks, threads, [&](Index task) {
       for (Index row = rows * task / tasks; row < rows * (task + 1) / tasks; ++row) {
         auto* sums = static_cast<Acc<decltype(type)>*>(partials) + row * gemm.n;
@@ -67,17 +61,25 @@ void reduce(const MicroKernel& kernel, const Gemm& gemm, void* partials, Index p
         }
         Gemm one = gemm;
         one.c = gemm.c.from(gemm.dtype, row / gemm.m, row % gemm.m, 0);
-        one.d = gemm.d.from(gemm.dtype, row / gemm.m, row % gemm.m, 0);
+        one.d = gemm.d.from(gemm.d_dtype(), row / gemm.m, row % gemm.m, 0);
         kernel.finish(target_of(one), sums, gemm.n, 1, gemm.n);
       }
     });
-  });
+  };
+  is_integer(gemm.dtype) ? add_up(Int32{}) : with_type(kernel.accumulator, add_up);
 }
 
 }  // namespace
 
+const MicroKernel& fitting(const Isa& isa, const MicroKernel& planned, Plan plan,
+                           const Gemm& gemm) {
+  plan.method = Method::packed;
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): records are constants
+  return can_read(planned, gemm) ? planned : isa.kernel(gemm, plan);
+}
+
 Gemm simplified(Gemm gemm) {
-  if (gemm.beta == 0) gemm.c = {};
+  if (!gemm.reads_c()) gemm.c = {};
   if (gemm.k == 1) gemm.a.col = gemm.b.row = 1;
   if (gemm.n == 1) gemm.b.col = gemm.c.col = gemm.d.col = 1;
   if (gemm.batch > 1 && gemm.b.batch == 0) {
@@ -123,7 +125,7 @@ Grid grid_for(const MicroKernel& kernel, const Plan& plan, const Gemm& gemm, int
 
 void multiply(const Isa& isa, const Plan& plan, const Gemm& given, int threads, Scratch& scratch) {
   if (given.batch == 0 || given.m == 0 || given.n == 0) return;
-  const Gemm gemm = simplified(plan.swap ? given.swapped() : given);
+  const Gemm gemm = simplified(plan.swap && !given.is_quantized() ? given.swapped() : given);
   if (gemm.k == 0) {
     void* zeros = std::memset(scratch.take(gemm.n * 8), 0, gemm.n * 8);
     for (Index batch = 0; batch < gemm.batch; ++batch) {
@@ -135,8 +137,8 @@ void multiply(const Isa& isa, const Plan& plan, const Gemm& given, int threads, 
     return;
   }
 
-  const MicroKernel& planned = isa.kernel(gemm.dtype, plan.method, plan.width);
-  const MicroKernel& kernel = fitting(isa, planned, gemm);
+  const MicroKernel& planned = isa.kernel(gemm, plan);
+  const MicroKernel& kernel = fitting(isa, planned, plan, gemm);
   const DType sum_type = kernel.accumulator;
   const Grid grid = grid_for(planned, plan, gemm, threads);
   const Index bytes = scratch_for_each_part(isa, kernel, plan, gemm, grid);
@@ -159,16 +161,19 @@ void multiply(const Isa& isa, const Plan& plan, const Gemm& given, int threads, 
     const Index i = cut(part.m, planned.rows, grid.m);
     const Index batch = cut(part.batch, 1, grid.batch);
     part.a = gemm.a.from(gemm.dtype, batch, i, p);
-    part.b = gemm.b.from(gemm.dtype, batch, p, j);
+    part.b = gemm.b.from(gemm.b_dtype(), batch, p, j);
+    part.nibbles = gemm.nibbles.from(p, j);
     if (grid.k > 1) {
       part.d = partials.from(sum_type, task % grid.k * gemm.batch + batch, i, j);
       part.alpha = 1;
       part.beta = 0;
+      part.c = {};
     } else {
       part.c = gemm.c.from(gemm.dtype, batch, i, j);
-      part.d = gemm.d.from(gemm.dtype, batch, i, j);
+      part.d = gemm.d.from(gemm.d_dtype(), batch, i, j);
     }
-    multiply_blocks(fitting(isa, kernel, part), plan, part, grid.k > 1, memory + task * bytes);
+    multiply_blocks(fitting(isa, kernel, plan, part), plan, part, grid.k > 1,
+                    memory + task * bytes);
   });
   if (grid.k > 1) reduce(kernel, gemm, partials.data, grid.k, threads);
 }

@@ -17,12 +17,16 @@ struct Grid {
   [[nodiscard]] Index parts() const { return batch * m * n * k; }
 };
 
+// The plan's micro-kernel, or the one for packed blocks if it cannot read this problem's b.
+const MicroKernel& fitting(const Isa& isa, const MicroKernel& planned, Plan plan, const Gemm& gemm);
+
 // Gives dimensions of size 1 the most useful stride, and turns a batch that shares one b into a
 // single taller multiply where the other operands' strides allow it.
 Gemm simplified(Gemm gemm);
 
 Grid grid_for(const MicroKernel& kernel, const Plan& plan, const Gemm& gemm, int threads);
 
+// A quantized problem must have a depth.
 void multiply(const Isa& isa, const Plan& plan, const Gemm& gemm, int threads, Scratch& scratch);
 
 }  // namespace gt

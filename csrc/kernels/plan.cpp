@@ -18,7 +18,8 @@ std::string name_of(const Plan& plan) {
          to_string(plan.mc) + "x" + to_string(plan.nc) + "x" + to_string(plan.kc) + "_b" +
          to_string(plan.nb) + "_p" + to_string(plan.prefetch) + "_" +
          kSplits.at(static_cast<int>(plan.split)) +
-         (plan.threads > 0 ? "_t" + to_string(plan.threads) : "") + (plan.swap ? "_swap" : "");
+         (plan.threads > 0 ? "_t" + to_string(plan.threads) : "") + (plan.swap ? "_swap" : "") +
+         (plan.pairs ? "_pairs" : "");
 }
 
 std::optional<Plan> plan_named(const std::string& name) {
@@ -32,7 +33,8 @@ std::optional<Plan> plan_named(const std::string& name) {
                   reader.number("_p"),
                   reader.choice<Split>("_", kSplits),
                   reader.number("_t"),
-                  reader.take("_swap")};
+                  reader.take("_swap"),
+                  reader.take("_pairs")};
   const bool in_range = plan.width >= kMinWidth && plan.width <= kMaxWidth && plan.mc > 0 &&
                         plan.nc > 0 && plan.kc > 0 && plan.nb > 0 && plan.prefetch <= 9;
   if (!in_range || name_of(plan) != name) return std::nullopt;

@@ -28,12 +28,14 @@ struct Plan {
   int nb = 64;       // columns in a block of b
   int prefetch = 1;  // how many blocks of b ahead to prefetch; 0 leaves it to the hardware
   Split split = Split::n;
-  int threads = 0;    // at most this many; 0 is all of torch's
-  bool swap = false;  // compute the transposed product
+  int threads = 0;     // at most this many; 0 is all of torch's
+  bool swap = false;   // compute the transposed product
+  bool pairs = false;  // multiply bfloat16 in pairs, unwidened, if the processor can
 };
 
 constexpr int kMinWidth = 2;
 constexpr int kMaxWidth = 4;
+constexpr int kCommonWidth = 3;  // every family has a `packed` kernel this wide for every type
 // Packing a pays once more panels of b than this read it.
 constexpr int kMostPanelsInPlace = 3;
 

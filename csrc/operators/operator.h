@@ -18,6 +18,12 @@ struct Key {
   Index rest;
   Op op;
 
+  // Makes one of so many `values` part of the rest.
+  template <class T>
+  void add(T value, Index values) {
+    rest = rest * values + static_cast<Index>(value);
+  }
+
   bool operator==(const Key& other) const {
     return high == other.high && rest == other.rest && op == other.op;
   }
@@ -40,6 +46,7 @@ struct Operand {
   Index bytes;     // from its first element to its last; 0 if it is absent
   DType dtype;
   bool is_output;
+  double magnitude = 1;  // that the random values of a float input stay within
 };
 
 // The two ways a candidate is called: as the problem says, and with other scalars. What else
@@ -71,6 +78,8 @@ class Operator {
   [[nodiscard]] virtual bool has_strides_of(const Problem& call, const Problem& other) const = 0;
   // A GPU's time cannot be seen from the host, and a guess is enough to rank its misses.
   [[nodiscard]] virtual double guess_gpu_seconds(const Problem& call) const = 0;
+  // That a smaller problem of the same kind must keep.
+  [[nodiscard]] virtual Index fewest_rows(const Problem& /*problem*/) const { return 1; }
 
   [[nodiscard]] virtual std::vector<Operand> operands_of(Problem& problem) const = 0;
   // Reads the inputs. Later calls may pass other operands with the same values.

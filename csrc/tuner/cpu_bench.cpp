@@ -153,8 +153,9 @@ std::pair<double, double> CpuBench::time_part_of_default(double share) {
   double left = share;
   for (Index* size : {&part.batch, &part.m, &part.n}) {
     const double wanted = static_cast<double>(*size) * left;
-    const double least = size == &part.batch ? 1 : 16;
-    *size = std::min(*size, static_cast<Index>(std::ceil(std::max(wanted, least))));
+    const Index least = size == &part.m ? op.fewest_rows(part) : 1;
+    const Index unit = size == &part.batch ? 1 : 16;
+    *size = std::min(*size, round_up(std::max(static_cast<Index>(std::ceil(wanted)), least), unit));
     left = std::min(1.0, wanted / static_cast<double>(*size));
   }
   announce("time", kDefault, 1);

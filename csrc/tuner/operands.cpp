@@ -12,19 +12,28 @@ namespace {
 // no slip by whole rows, tiles or blocks comes to a multiple of it.
 constexpr Index kPeriod = 65521;
 
-void fill(const Guarded& memory, DType dtype, std::uint64_t seed) {
-  with_type(dtype, [&](auto type) {
-    using T = decltype(type);
-    auto* values = reinterpret_cast<T*>(memory.data());
-    const Index count = memory.bytes() / Index{sizeof(T)};
-    for (Index i = 0; i < std::min(count, kPeriod); ++i) {
-      values[i] = narrow<T>(static_cast<Acc<T>>(noise((seed << 56U) + i)));
-    }
-    for (Index first = kPeriod; first < count; first += kPeriod) {
-      std::copy_n(values, std::min(kPeriod, count - first), values + first);
-    }
-  });
+template <class T, class Make>
+void fill(const Guarded& memory, std::uint64_t seed, const Make& make) {
+  auto* values = reinterpret_cast<T*>(memory.data());
+  const Index count = memory.bytes() / Index{sizeof(T)};
+  for (Index i = 0; i < std::min(count, kPeriod); ++i) values[i] = make(noise((seed << 56U) + i));
+  for (Index first = kPeriod; first < count; first += kPeriod) {
+    std::copy_n(values, std::min(kPeriod, count - first), values + first);
+  }
   memory.seal();
+}
+
+void fill(const Guarded& memory, const Operand& operand, std::uint64_t seed) {
+  if (is_integer(operand.dtype)) {
+    return fill<std::uint8_t>(memory, seed,
+                              [](double value) { return static_cast<int>((value + 1) * 128); });
+  }
+  with_type(operand.dtype, [&](auto type) {
+    using T = decltype(type);
+    fill<T>(memory, seed, [&](double value) {
+      return narrow<T>(static_cast<Acc<T>>(value * operand.magnitude));
+    });
+  });
 }
 
 }  // namespace
@@ -34,7 +43,7 @@ Operands::Operands(const Problem& layout, Flush flush)
   for (const Operand& operand : operator_of(layout).operands_of(*problem_)) {
     const Guarded& memory =
         (operand.is_output ? outputs_ : inputs_).emplace_back(operand.bytes, flush);
-    if (!operand.is_output) fill(memory, operand.dtype, inputs_.size());
+    if (!operand.is_output) fill(memory, operand, inputs_.size());
     *operand.address = memory.data();
   }
 }

@@ -1,5 +1,5 @@
-// The operands that candidates are tried on. Each has its exact extent and holds random values in
-// [-1, 1), the same ones for the same problem.
+// The operands that candidates are tried on. Each has its exact extent and holds random values,
+// floats in [-1, 1) and bytes in their whole range, the same ones for the same problem.
 #pragma once
 
 #include <optional>

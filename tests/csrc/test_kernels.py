@@ -1,5 +1,5 @@
-"""Each instruction family, with the blocking and threading around it (support/kernel_check.cpp
-and support/attention_check.cpp).
+"""Each instruction family, with the blocking and threading around it (support/kernel_check.cpp,
+support/attention_check.cpp and support/operator_check.cpp).
 
 Most tests link the check with the object files that `make setup` left, so they run the very
 machine code that was installed. The others compile the kernels again in another way.
@@ -12,6 +12,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -22,22 +23,25 @@ from tuned.native.bridge import _native
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 CSRC = ROOT / "csrc"
-CHECK = SUPPORT / "kernel_check.cpp"
+REGISTRY, FEATURES = CSRC / "kernels/isa.cpp", CSRC / "kernels/features.cpp"
 FAMILIES = CSRC / "kernels/families"
-SHARED = [*sorted(CSRC.glob("kernels/*.cpp")), CSRC / "backends/planner.cpp"]
-ATTENTION_CHECK = SUPPORT / "attention_check.cpp"
-ATTENTION = [
-    *sorted(CSRC.glob("kernels/attention/*.cpp")),
+SOFTWARE = SUPPORT / "software"
+CHECKS = {name: SUPPORT / f"{name}_check.cpp" for name in ("kernel", "attention", "operator")}
+SHARED = [
+    *sorted(set(CSRC.glob("kernels/**/*.cpp")) - set(FAMILIES.glob("*"))),
     *sorted(CSRC.glob("operators/**/*.cpp")),
-    *(CSRC / name for name in ("kernels/isa.cpp", "kernels/features.cpp")),
-    *(CSRC / name for name in ("tuner/memory.cpp", "tuner/operands.cpp")),
+    *(CSRC / name for name in ("backends/planner.cpp", "tuner/memory.cpp", "tuner/operands.cpp")),
 ]
-REGISTRY = CSRC / "kernels/isa.cpp"
-SOURCES = {"multiplies": [CHECK, *SHARED], "attention": [ATTENTION_CHECK, *ATTENTION]}
 COMMON = ["-std=c++17", "-O1", "-w", "-fopenmp", "-DGT_ROLLED", f"-I{CSRC}"]
 LINES = [line.split() for line in (FAMILIES / "families.txt").read_text().splitlines()]
 FLAGS = {words[0]: words[2:] for words in LINES if words and words[0] != "#"}
 USABLE = _native.isas()
+# Each family whose instructions have a software form, after the families that it extends.
+WITH_DOTS = {
+    "avxvnni": ["avx2"],
+    "avx512vnni": ["avx512"],
+    "avx512bf16": ["avx512", "avx512vnni"],
+}
 ON_X86 = platform.machine() == "x86_64"
 
 
@@ -49,18 +53,43 @@ def run(*command):
     return done.stdout.split()
 
 
-def build(folder, inputs, families, flags=(), compiler="c++"):
-    """The check, for `families`: a source or an object for each name."""
-    listed = " ".join(f"each({name})" for name in families)
+def compiled(folder, sources, flags=(), compiler="c++"):
+    """An object for each source, made two at a time. A family's own flags are added."""
+
+    def compile_one(source):
+        path = folder / f"{source.parent.name}-{source.stem}.o"
+        own = FLAGS[source.stem] if source.parent == FAMILIES else []
+        run(compiler, *flags, *COMMON, *own, f"-I{folder}", "-c", source, "-o", path)
+        return path
+
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(compile_one, sources))
+
+
+def list_families(folder, names):
+    """For the registry that is compiled in this folder."""
+    listed = " ".join(f"each({name})" for name in names)
     (folder / "families.h").write_text(f"#define GT_FAMILIES(each) {listed}\n")
-    command = [compiler, *COMMON, *flags, f"-I{folder}"]
-    for name, path in families.items():
-        if path.suffix == ".cpp":
-            run(*command, *FLAGS.get(name, []), "-c", path, "-o", folder / f"{name}.o")
-        else:
-            shutil.copy(path, folder / f"{name}.o")
-    run(*command, *inputs, *(folder / f"{name}.o" for name in families), "-o", folder / "check")
-    return folder / "check"
+
+
+def linked(folder, checks, objects, flags=(), compiler="c++"):
+    """Each check's program, by the check's name."""
+    for name, check in zip(CHECKS, checks, strict=True):
+        run(compiler, "-fopenmp", *flags, check, *objects, "-o", folder / name)
+    return {name: folder / name for name in CHECKS}
+
+
+def built_anew(folder, families, flags=(), compiler="c++"):
+    """From the sources of `families`, and with nothing from the installed module."""
+    list_families(folder, [source.stem for source in families])
+    made = compiled(folder, [*CHECKS.values(), *families, *SHARED], flags, compiler)
+    return linked(folder, made[: len(CHECKS)], made[len(CHECKS) :], flags, compiler)
+
+
+def assert_right(programs, family, cases, emulator=()):
+    for program in programs.values():
+        assert run(*emulator, program, "results", family, str(cases)) == ["passed"]
+    assert run(*emulator, programs["operator"], "extremes", family) == ["passed"]
 
 
 @pytest.fixture(scope="module")
@@ -79,10 +108,8 @@ def objects():
 
 
 @pytest.fixture(scope="module")
-def check_object(tmp_path_factory):
-    path = tmp_path_factory.mktemp("kernels") / "kernel_check.o"
-    run("c++", *COMMON, "-c", CHECK, "-o", path)
-    return path
+def check_objects(tmp_path_factory):
+    return compiled(tmp_path_factory.mktemp("checks"), CHECKS.values())
 
 
 @pytest.fixture(scope="module")
@@ -91,56 +118,87 @@ def family_objects(objects):
 
 
 @pytest.fixture(scope="module")
-def check(check_object, objects, family_objects):
-    path = check_object.with_name("check")
+def programs(check_objects, objects, family_objects):
     shared = [objects[source] for source in SHARED]
-    run("c++", "-fopenmp", check_object, *shared, *family_objects.values(), "-o", path)
-    return path
-
-
-@pytest.fixture(scope="module")
-def attention_check(tmp_path_factory, objects, family_objects):
-    path = tmp_path_factory.mktemp("attention") / "check"
-    shared = [objects[source] for source in ATTENTION]
-    run("c++", *COMMON, ATTENTION_CHECK, *shared, *family_objects.values(), "-o", path)
-    return path
+    return linked(check_objects[0].parent, check_objects, [*shared, *family_objects.values()])
 
 
 @pytest.fixture
-def check_with(tmp_path, check_object, objects, family_objects):
-    """Builds the check with one of the families that only tests have."""
+def in_software(tmp_path, check_objects, objects, family_objects):
+    """Builds the checks with families whose dot instructions run in software, on an installed one."""
 
-    def with_family(name):
-        shared = [source if source == REGISTRY else objects[source] for source in SHARED]
-        families = {name: SUPPORT / f"families/{name}.cpp", "baseline": family_objects["baseline"]}
-        return build(tmp_path, [check_object, *shared], families)
+    def build(base, sources):
+        list_families(tmp_path, [*(source.stem for source in sources), base])
+        made = compiled(
+            tmp_path, [*sources, REGISTRY, SOFTWARE / "features.cpp"], [f"-I{SOFTWARE}"]
+        )
+        kept = [objects[source] for source in SHARED if source not in (REGISTRY, FEATURES)]
+        return linked(tmp_path, check_objects, [*made, *kept, family_objects[base]])
 
-    return with_family
-
-
-@pytest.mark.parametrize("family", USABLE)
-def test_random_plans_on_random_views(check, family):
-    assert run(check, "results", family, "3000") == ["passed"]
+    return build
 
 
 @pytest.mark.parametrize("family", USABLE)
-def test_threads_share_the_work_and_change_no_bit(check, family):
-    assert run(check, "threads", family) == ["passed"]
-
-
-def test_large_multiplies_keep_their_scratch_on_many_threads(check):
-    assert run(check, "scratch", USABLE[0]) == ["passed"]
+def test_random_plans_on_random_problems(programs, family):
+    assert_right(programs, family, 2500)
 
 
 @pytest.mark.parametrize("family", USABLE)
-def test_attention_with_random_plans_and_on_many_threads(attention_check, family):
-    assert run(attention_check, "results", family, "1500") == ["passed"]
-    assert run(attention_check, "threads", family) == ["passed"]
-    assert run(attention_check, "exponential", family) == ["passed"]
+def test_threads_share_the_work_and_change_no_bit(programs, family):
+    assert run(programs["kernel"], "threads", family) == ["passed"]
+    assert run(programs["attention"], "threads", family) == ["passed"]
 
 
-def test_a_family_whose_instruction_takes_pairs_needs_only_its_own_file(check_with):
-    assert run(check_with("pairs"), "results", "pairs", "3000") == ["passed"]
+def test_large_multiplies_keep_their_scratch_on_many_threads(programs):
+    assert run(programs["kernel"], "scratch", USABLE[0]) == ["passed"]
+
+
+@pytest.mark.parametrize("family", USABLE)
+def test_the_exponential_keeps_its_stated_error(programs, family):
+    assert run(programs["attention"], "exponential", family) == ["passed"]
+
+
+def test_the_kernels_for_dot_instructions_on_any_processor(in_software):
+    assert_right(in_software("baseline", [SUPPORT / "families/dots.cpp"]), "dots", 600)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("family", WITH_DOTS)
+def test_a_family_with_its_instructions_in_software(in_software, family):
+    base, *between = WITH_DOTS[family]
+    if base not in USABLE:
+        pytest.skip(f"needs {base}")
+    sources = [FAMILIES / f"{name}.cpp" for name in (family, *between)]
+    assert_right(in_software(base, sources), family, 1500)
+
+
+@pytest.mark.skipif(not ON_X86, reason="compiles for x86")
+@pytest.mark.parametrize(
+    ("family", "ours", "intrinsic"),
+    [
+        ("avxvnni", "vpdpbusd(s, a, b)", "_mm256_dpbusd_avx_epi32(s, a, b)"),
+        ("avx512vnni", "vpdpbusd(s, a, b)", "_mm512_dpbusd_epi32(s, a, b)"),
+        ("avx512bf16", "vdpbf16ps(s, a, b)", "_mm512_dpbf16_ps(s, (__m512bh)a, (__m512bh)b)"),
+    ],
+)
+def test_our_assembly_is_the_compilers_own_instruction(
+    tmp_path, family_objects, family, ours, intrinsic
+):
+    """The software forms cannot show that its operands are in the right order."""
+    if family not in family_objects:
+        pytest.skip("the compiler is too old")
+    words = "__m256i" if family == "avxvnni" else "__m512i"
+    sums = "__m512" if family == "avx512bf16" else words
+    code = []
+    for call in (f"gt::simd::{ours}", intrinsic):
+        (tmp_path / "one.cpp").write_text(
+            '#include <immintrin.h>\n#include "kernels/simd/x86_dots.h"\n'
+            f"{sums} f({sums} s, {words} a, {words} b) {{ return {call}; }}"
+        )
+        (made,) = compiled(tmp_path, [tmp_path / "one.cpp"], FLAGS[family])
+        run("objcopy", "-Obinary", "-j.text", made, tmp_path / "code")
+        code.append((tmp_path / "code").read_bytes())
+    assert code[0] == code[1] != b""
 
 
 def test_no_family_shares_code_with_other_files(family_objects):
@@ -152,31 +210,25 @@ def test_no_family_shares_code_with_other_files(family_objects):
 
 
 @pytest.mark.skipif(not ON_X86, reason="reads x86's flags")
-def test_the_families_are_those_that_the_processor_has_fastest_first():
-    has = set(Path("/proc/cpuinfo").read_text().split())
+def test_the_families_are_those_that_the_processor_has_fastest_first(family_objects):
+    has = set(Path("/proc/cpuinfo").read_text().replace("_", "").split())
     needs = {name: {flag.removeprefix("-m") for flag in flags} for name, flags in FLAGS.items()}
-    known = ["avx512", "avx2", "baseline"]
-    assert [name for name in USABLE if name in known] == [n for n in known if needs[n] <= has]
+    assert [name for name in FLAGS if name in family_objects and needs[name] <= has] == USABLE
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("sources", SOURCES.values(), ids=SOURCES)
-def test_every_usable_family_under_the_sanitizers(tmp_path, sources):
+def test_every_usable_family_under_the_sanitizers(tmp_path):
     sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    families = {name: FAMILIES / f"{name}.cpp" for name in USABLE}
-    families["pairs"] = SUPPORT / "families/pairs.cpp"
-    check = build(tmp_path, sources, families, sanitizers)
+    families = [*(FAMILIES / f"{name}.cpp" for name in USABLE), SUPPORT / "families/dots.cpp"]
+    programs = built_anew(tmp_path, families, sanitizers)
     for family in families:
-        cases = "4000" if family == USABLE[0] else "1000"
-        assert run(check, "results", family, cases) == ["passed"]
+        assert_right(programs, family.stem, 3000 if family == families[0] else 600)
 
 
 @pytest.mark.extended
 @pytest.mark.skipif("avx512" in USABLE, reason="the real family runs here")
-@pytest.mark.parametrize("sources", SOURCES.values(), ids=SOURCES)
-def test_avx512s_tiles_from_narrower_instructions(tmp_path, sources):
-    check = build(tmp_path, sources, {"wide": SUPPORT / "families/wide.cpp"})
-    assert run(check, "results", "wide", "2000") == ["passed"]
+def test_avx512s_tiles_from_narrower_instructions(tmp_path):
+    assert_right(built_anew(tmp_path, [SUPPORT / "families/wide.cpp"]), "wide", 2000)
 
 
 @pytest.mark.extended
@@ -184,18 +236,26 @@ def test_avx512s_tiles_from_narrower_instructions(tmp_path, sources):
     not (ON_X86 and shutil.which("aarch64-linux-gnu-g++") and shutil.which("qemu-aarch64")),
     reason="needs Debian's g++-aarch64-linux-gnu and qemu-user, on x86",
 )
-@pytest.mark.parametrize("sources", SOURCES.values(), ids=SOURCES)
-def test_neon_under_emulation(tmp_path, sources):
-    families = {"neon": FAMILIES / "neon.cpp"}
-    check = build(tmp_path, sources, families, ["-static"], "aarch64-linux-gnu-g++")
-    assert run("qemu-aarch64", check, "results", "neon", "1000") == ["passed"]
-    assert run("qemu-aarch64", check, "threads", "neon") == ["passed"]
+def test_arms_families_under_emulation(tmp_path):
+    names = [name for name in FLAGS if name.startswith("neon")]
+    families = [FAMILIES / f"{name}.cpp" for name in names]
+    programs = built_anew(tmp_path, families, ["-static"], "aarch64-linux-gnu-g++")
+    for name in names:
+        assert_right(programs, name, 600, ["qemu-aarch64", "-cpu", "max"])
+    assert run("qemu-aarch64", programs["kernel"], "threads", "neon") == ["passed"]
+    # Graviton 2's core has the dot product, and nothing newer.
+    older = ["qemu-aarch64", "-cpu", "neoverse-n1"]
+    assert_right(programs, "neondot", 100, older)
+    refused = subprocess.run(
+        [*older, programs["kernel"], "results", "neoni8mm", "1"], capture_output=True
+    )
+    assert refused.stdout == b"no such family on this processor\n"
 
 
 @pytest.mark.extended
 @pytest.mark.skipif(not (ON_X86 and shutil.which("qemu-x86_64")), reason="needs qemu-user, on x86")
-def test_a_processor_without_avx_runs_the_baseline_family(check):
+def test_a_processor_without_avx_runs_the_baseline_family(programs):
     old = ["qemu-x86_64", "-cpu", "Nehalem"]
     source = "import tuned._native as native; print(*native.isas())"
     assert run(*old, sys.executable, "-c", source) == ["baseline"]
-    assert run(*old, check, "results", "baseline", "200") == ["passed"]
+    assert_right(programs, "baseline", 200, old)

@@ -15,6 +15,7 @@ FOLDERS = (
     "backends",
     "kernels",
     "kernels/attention",
+    "kernels/conv",
     "cuda",
 )
 OTHERS = ("tuner/marker.cpp", "tuner/memory.cpp", "kernels/families/baseline.cpp")

@@ -1,8 +1,8 @@
 // Checks one instruction family's attention, with the blocks and threads around it.
 //
 //   attention_check results FAMILY CASES  random plans on random problems, against float64
-//   attention_check threads FAMILY        the same bits on any team, and memory linear in the
-//   length attention_check exponential FAMILY    its stated error, in every rounding mode
+//   attention_check threads FAMILY        the same bits on any team, and linear memory
+//   attention_check exponential FAMILY    its stated error, in every rounding mode
 //
 // Operands lie against guard pages. Scratch comes from malloc at its exact size, and starts as NaN.
 #include <omp.h>
@@ -82,9 +82,10 @@ void check_results(const Isa& isa, int cases) {
                                 size_up_to(2), size_up_to(5), pick({false, false, true}));
     call.causal = pick({false, true});
     call.masking = pick({Masking::none, Masking::keys, Masking::queries, Masking::full});
-    const attention::Plan plan{pick({false, true}),    pick({2, 3, 4}),
-                               pick({1, 32, 50, 384}), pick({1, 20, 64, 256}),
-                               pick({0, 1, 16, 128}),  pick({false, true})};
+    const attention::Plan plan{pick({false, true}),      pick({2, 3, 4}),
+                               pick({1, 32, 50, 384}),   pick({1, 20, 64, 256}),
+                               pick({0, 1, 16, 128}),    pick({false, true}),
+                               pick({false, true, true})};
     run(isa, plan, call, pick({1, 2, 3, 7}), pick({CallKind::plain, CallKind::scaled}));
   }
 }

@@ -38,6 +38,20 @@ T pick(std::initializer_list<T> of) {
 
 inline Index size_up_to(Index most) { return pick({0, 0, 0, 1}) ? 1 : 1 + random_bits() % most; }
 
+inline Plan random_plan() {
+  return {pick({Method::dot, Method::stream, Method::packed}),
+          pick({2, 3, 4}),
+          pick({1, 7, 256}),
+          pick({5, 64, 4096}),
+          pick({8, 16, 70, 4096}),
+          pick({1, 12, 48, 4096}),
+          pick({0, 1, 2}),
+          pick({Split::n, Split::m, Split::k, Split::batch, Split::grid}),
+          0,
+          pick({false, false, true}),
+          pick({false, true, true})};
+}
+
 struct ExactScratch final : Scratch {
   std::vector<Bytes> taken;
   void* take(Index bytes) override { return taken.emplace_back(bytes, kNan).data(); }

@@ -167,16 +167,7 @@ void check_results(const Isa& isa, int cases) {
     gemm.c = pick({0, 1}) ? View{nullptr, 0, 0, 1} : random_view(gemm.batch, gemm.m, gemm.n, true);
     gemm.d = random_view(gemm.batch, gemm.m, gemm.n, false);
     gemm.beta = pick({0, 1});
-    const Plan plan{pick({Method::dot, Method::stream, Method::packed}),
-                    pick({2, 3, 4}),
-                    pick({1, 7, 256}),
-                    pick({5, 64, 4096}),
-                    pick({8, 16, 70, 4096}),
-                    pick({1, 12, 48, 4096}),
-                    pick({0, 1, 2}),
-                    pick({Split::n, Split::m, Split::k, Split::batch, Split::grid}),
-                    0,
-                    pick({false, false, true})};
+    const Plan plan = random_plan();
     Case one(gemm);
     one.run(isa, plan, pick({1, 2, 7, 64}));
     one.run_in_place(isa, plan, pick({1, 2, 7, 64}));
@@ -188,7 +179,7 @@ void check_results(const Isa& isa, int cases) {
 const MicroKernel* watched = nullptr;
 std::atomic<std::uint64_t> threads_seen;
 
-void pack_and_give_way(const Block& from, Index rows, Index depth, const PackedRow* to) {
+void pack_and_give_way(const Block& from, Index rows, Index depth, PackedRow* to) {
   watched->pack_a(from, rows, depth, to);
   threads_seen |= std::uint64_t{1} << omp_get_thread_num();
   std::this_thread::sleep_for(std::chrono::microseconds(200));
@@ -210,7 +201,7 @@ void check_threads(const Isa& isa) {
   gemm.beta = 1;
   Case one(gemm);
   Plan plan;
-  watched = &isa.kernel(gemm.dtype, plan.method, plan.width);
+  watched = &isa.kernel(gemm, plan);
   MicroKernel kernel = *watched;
   kernel.pack_a = pack_and_give_way;
   const Isa watching{"watching", isa.needs, &kernel, 1, nullptr, &isa};

@@ -9,6 +9,7 @@ import typer
 from tuned.buckets import Range, named, spelled
 from tuned.cli import tune
 from tuned.cli.output import JsonFlag, console, plain, print_json, table
+from tuned.cli.shapes import with_shape_options
 from tuned.client import WORKER_START_S, Client
 from tuned.errors import BadInput
 from tuned.formats import Defaults, shapes
@@ -100,25 +101,18 @@ def _print_rivals(result: Result) -> None:
 
 
 @commands.command()
+@with_shape_options
 def explain(
     subject: Annotated[
         str, typer.Argument(metavar="KEY | MxNxK", help="A key from `results`, or a shape.")
     ],
-    op: tune.Op = "linear",
-    dtype: tune.Dtype = "float32",
-    batch: tune.Batch = 1,
-    bias: tune.Bias = False,
-    heads: tune.Heads = None,
-    kv_heads: tune.KvHeads = None,
-    causal: tune.Causal = False,
-    mask: tune.Mask = None,
-    backward: tune.Backward = False,
+    *,
+    defaults: Defaults,
     device: tune.DeviceName = "cpu",
     threads: tune.Threads = 0,
     as_json: JsonFlag = False,
 ) -> None:
     """Say which kernel a shape gets and why, or why it has none and what to do."""
-    defaults = Defaults(op, dtype, batch, bias, heads, kv_heads, causal, mask, backward)
     asked = _subject(subject, defaults)
     with Client(timeout=WORKER_START_S) as client:
         told = client.explain(asked, device=device, threads=threads)

@@ -13,6 +13,7 @@ import typer
 
 from tuned.cli import tune
 from tuned.cli.output import JsonFlag, complain, print_json, progress_bar
+from tuned.cli.shapes import with_shape_options
 from tuned.client import WORKER_START_S, Client
 from tuned.errors import BadInput, Refused, TunedError
 from tuned.fleet import local
@@ -197,25 +198,18 @@ def report(
 
 
 @commands.command()
+@with_shape_options
 def fleet(
     sources: tune.Sources,
     address: Annotated[
         str | None, typer.Option(help="A Ray cluster's. Without it, a local Ray is started.")
     ] = None,
-    op: tune.Op = "linear",
-    dtype: tune.Dtype = "float32",
-    batch: tune.Batch = 1,
-    bias: tune.Bias = False,
-    heads: tune.Heads = None,
-    kv_heads: tune.KvHeads = None,
-    causal: tune.Causal = False,
-    mask: tune.Mask = None,
-    backward: tune.Backward = False,
+    *,
+    defaults: Defaults,
     device: tune.DeviceName = "cpu",
     as_json: JsonFlag = False,
 ) -> None:
     """Tune a list on every device of a Ray cluster, into this machine's store."""
-    defaults = Defaults(op, dtype, batch, bias, heads, kv_heads, causal, mask, backward)
     listing = tune.read(sources, defaults, device)
     if address is None:
         local.keep_to_loopback()

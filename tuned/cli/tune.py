@@ -19,10 +19,9 @@ from tuned.cli.output import (
     tabbed,
     table,
 )
+from tuned.cli.shapes import with_shape_options
 from tuned.client import Client, Notify
 from tuned.formats import Defaults, Listing, read_sources
-from tuned.problem import Mask as MaskName
-from tuned.problem import Op as OpName
 from tuned.problem import dtype_named
 from tuned.results import Result
 from tuned.units import counted, duration
@@ -36,26 +35,6 @@ Sources = Annotated[
         help="Shapes, ranges like 1..512x3072x768, shape files, or - for stdin.",
     ),
 ]
-Op = Annotated[
-    OpName,
-    typer.Option(
-        case_sensitive=False,
-        help="linear is x[m,k] @ w[n,k].T; mm is a[m,k] @ b[k,n]; "
-        "attention has m queries, n keys and a head size of k.",
-    ),
-]
-Dtype = Annotated[str, typer.Option(help="For shapes, and for tables without that column.")]
-Batch = Annotated[int, typer.Option(help="Matrices in each operand.")]
-Bias = Annotated[bool, typer.Option("--bias", help="Add a bias to each row.")]
-_OF_ATTENTION = functools.partial(typer.Option, rich_help_panel="For --op attention")
-Heads = Annotated[int | None, _OF_ATTENTION(help="Of the queries. Without it, 1.")]
-KvHeads = Annotated[int | None, _OF_ATTENTION(help="Of the keys and values, if they have fewer.")]
-Causal = Annotated[bool, _OF_ATTENTION("--causal", help="As with is_causal=True.")]
-Mask = Annotated[
-    MaskName | None,
-    _OF_ATTENTION(case_sensitive=False, help="What a mask varies along. For padding, use keys."),
-]
-Backward = Annotated[bool, _OF_ATTENTION("--backward", help="Its gradients.")]
 DeviceName = Annotated[
     str, typer.Option("--device", help="cpu, cuda:N, or cuda for all GPUs like the first.")
 ]
@@ -126,17 +105,11 @@ def _time_left(seconds: float | None) -> str:
 
 
 @commands.command()
+@with_shape_options
 def tune(
     sources: Sources,
-    op: Op = "linear",
-    dtype: Dtype = "float32",
-    batch: Batch = 1,
-    bias: Bias = False,
-    heads: Heads = None,
-    kv_heads: KvHeads = None,
-    causal: Causal = False,
-    mask: Mask = None,
-    backward: Backward = False,
+    *,
+    defaults: Defaults,
     device: DeviceName = "cpu",
     threads: Threads = 0,
     priority: Annotated[int, typer.Option(min=-1000, max=1000, help="Higher goes first.")] = 0,
@@ -150,7 +123,6 @@ def tune(
     A range, such as 1..512x3072x768, serves programs at all of its sizes.
     It may run up to 65,536, and hold up to 256 buckets.
     """
-    defaults = Defaults(op, dtype, batch, bias, heads, kv_heads, causal, mask, backward)
     listing = read(sources, defaults, device)
     if dry_run:
         _print_problems(listing, as_json)

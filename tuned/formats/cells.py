@@ -15,6 +15,11 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[,.' _\xa0\u202f\u2019]\d{3}){1,9}(?=(?:[
 _SCIENTIFIC = re.compile(r"(\d)(?:[.,](\d{1,30}))?[eE]\+?(\d{1,2})")
 _AMBIGUOUS = re.compile(r"\d{1,3}\.000")
 _STRIDES = re.compile(r"[(\[]?\s*\d{1,19}(?:\s*[,;:x\s]\s*\d{1,19}){1,2}\s*[)\]]?", re.IGNORECASE)
+_PAIR = re.compile(
+    r"[(\[]?\s*(\d{1,9})(?:\.0)?(?:\s*[,;x*\N{MULTIPLICATION SIGN}\s]\s*(\d{1,9})?)?\s*[)\]]?",
+    re.IGNORECASE,
+)
+_LAYOUTS: dict[str, bool | str] = {"both": True, "input": "input", "weight": "weight"}
 _TYPE = re.compile(
     r"(torch\.)?((u?int|[suic]|c?b?f|fp|b?float|complex|tf|mxfp|nvfp|nf)(4|6|8|16|32|64|128)(_\w+)?"
     r"|f?e\dm\d|w\d+a\d+|half|float|single|double|8|16|32|64)"
@@ -50,6 +55,19 @@ def strides(name: str, text: str) -> tuple[int, ...]:
     if not _STRIDES.fullmatch(text) or re.search(r"(?<!\d)0\d", text):
         raise BadInput(f'{name} is {text[:40]!r}: write two or three strides, like "(768, 1)"')
     return tuple(map(int, re.findall(r"\d+", text)))
+
+
+def pair(name: str, text: str) -> tuple[int, ...]:
+    """For both axes of a convolution, or for each."""
+    if (both := _PAIR.fullmatch(text)) is None:
+        raise BadInput(f"{name} is {text[:40]!r}: write one number or two, like 3 or 3x1")
+    return tuple(int(digits) for digits in both.groups() if digits)
+
+
+def channels_last(name: str, text: str) -> bool | str:
+    if (known := (_TRUTH | _LAYOUTS).get(text.lower())) is None:
+        raise BadInput(f"{name} is {text[:40]!r}: write both, input, weight or false")
+    return known
 
 
 def dtype(name: str, text: str) -> str:

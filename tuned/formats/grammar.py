@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tuned.buckets import Range
 from tuned.errors import BadInput
-from tuned.problem import Mask, Op, Problem, View
+from tuned.problem import Mask, Op, Problem, View, Weights
 
 LineReader = Callable[[str], Problem | Range | None]
 """Gives None for a line that names no problem, and raises BadInput for a bad one."""
@@ -51,6 +51,14 @@ class Defaults(NamedTuple):
     causal: bool = False
     mask: Mask | None = None
     backward: bool = False
+    weights: Weights | None = None
+    group_size: int | None = None
+    width: int | None = None
+    kernel_size: tuple[int, ...] | None = None
+    stride: tuple[int, ...] | None = None
+    padding: tuple[int, ...] | None = None
+    dilation: tuple[int, ...] | None = None
+    channels_last: bool | str | None = None
 
     def fields(self) -> dict[str, Any]:
         """Of a Problem, less those that were not given."""

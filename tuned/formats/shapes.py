@@ -2,6 +2,7 @@
 
 linear 4x3072x768 bfloat16 batch 2 bias
 attention 1x1024x64 bfloat16 heads 9 kv_heads 3
+conv2d 56x64x64 float16 width 56 kernel_size 3 padding 1
 
 Any size may be a range, as in 1..512x3072x768.
 """
@@ -20,7 +21,15 @@ _SIZE = r"([-+]?\d{1,30}(?:\.\.[-+]?\d{1,30})?)"
 _SIZES = r"\s*[xX*\N{MULTIPLICATION SIGN}]\s*".join([_SIZE] * 3)
 SHAPE = re.compile(rf"\s*{_SIZES}\s*")
 _LINE = re.compile(rf"(?:([a-z]\w*) )?{_SIZES}(?: (.*))?")
-_NOTE = re.compile(r"(batch|to|aligned to|heads|kv[_-]heads|mask) (\S+)|(\S+)")
+_NOTE = re.compile(
+    r"(batch|to|aligned to|heads|kv[_-]heads|mask|weights|group[_-]size|width|kernel[_-]size"
+    r"|stride|padding|dilation|channels[_-]last(?= (?:both|input|weight)\b)) (\S+)|(\S+)"
+)
+_OWN_WORDS = {
+    "attention": r"heads \d",
+    "linear": r"weights int[48]",
+    **dict.fromkeys(("conv1d", "conv2d"), r"(kernel[_-]size|width) \d"),
+}
 
 
 def _parts(line: str) -> re.Match[str] | None:
@@ -29,11 +38,11 @@ def _parts(line: str) -> re.Match[str] | None:
 
 def is_shape(line: str) -> bool:
     """A title may hold a shape too, so words beside it count only if a type comes first,
-    or if they give attention's heads."""
+    or if they give an option that only their op has."""
     parts = _parts(line)
     if parts is None:
         return False
-    if parts[1] == "attention" and re.search(r"heads \d", parts[5] or ""):
+    if parts[1] in _OWN_WORDS and re.search(_OWN_WORDS[parts[1]], parts[5] or ""):
         return True
     return cells.names_a_type(parts[5].split()[0]) if parts[5] else not parts[1]
 
@@ -63,7 +72,7 @@ def _problem(line: str, defaults: Defaults) -> Problem | Range:
 
 
 def _note(word: str, value: str) -> tuple[str, object]:
-    match word:
+    match field := word.replace("-", "_"):
         case "batch":
             is_range = ".." in value and re.fullmatch(_SIZE, value)
             return "batch", value if is_range else cells.size(word, value)
@@ -73,10 +82,14 @@ def _note(word: str, value: str) -> tuple[str, object]:
             return "out_dtype", cells.dtype("the output", value)
         case "bias" | "causal" | "backward":
             return word, True
-        case "heads" | "kv_heads" | "kv-heads":
-            return word.replace("-", "_"), cells.size(word, value)
-        case "mask":
+        case "heads" | "kv_heads" | "group_size" | "width":
+            return field, cells.size(word, value)
+        case "mask" | "weights":
             return word, value
+        case "kernel_size" | "stride" | "padding" | "dilation":
+            return field, cells.pair(word, value)
+        case "channels_last":
+            return field, cells.channels_last(word, value or "both")
         case "rowwise":
             return "scaling", "row"
         case "strided":

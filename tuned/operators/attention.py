@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import UNSET
 
 from tuned.errors import BadInput
-from tuned.operators.description import ATTENTION_OPTIONS, GEMM_OPTIONS, Operator, refuse_options
+from tuned.operators.description import ATTENTION_OPTIONS, Operator, assign
 from tuned.operators.dtypes import ITEM_SIZES, dtype_named
 from tuned.operators.views import Ends, Sizes, bucket_ends
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from tuned.problem import Problem
 
 # The limits are those of csrc/attention.h.
@@ -28,21 +31,19 @@ _LONG_CACHE_KEYS = 515, 8195
 
 
 class Attention(Operator):
+    name = "attention"
+    options = ATTENTION_OPTIONS
     runs_on_gpus = False
     exact_sizes = ("k",)
 
     def normalise(self, problem: Problem) -> None:
-        def assign(name: str, value: object) -> None:
-            msgspec.structs.force_setattr(problem, name, value)
-
-        refuse_options(problem, GEMM_OPTIONS, "linear and mm")
-        assign("bias", UNSET)
-        assign("dtype", dtype_named(problem.dtype))
+        self.refuse_other_options(problem)
+        assign(problem, bias=UNSET, dtype=dtype_named(problem.dtype))
         if problem.dtype not in DTYPES:
             raise BadInput(f"attention is tuned in {', '.join(DTYPES)}, not in {problem.dtype}")
         for name in ("heads", "kv_heads"):
             if getattr(problem, name) is UNSET:
-                assign(name, problem.heads or 1)
+                assign(problem, **{name: problem.heads or 1})
             if type(count := getattr(problem, name)) is not int or not 1 <= count <= MOST_HEADS:
                 raise BadInput(f"{name} is {count!r}: use a whole number from 1 to {MOST_HEADS}")
         heads, kv_heads = heads_of(problem)
@@ -51,11 +52,11 @@ class Attention(Operator):
         for name, unset in ("causal", False), ("backward", UNSET):
             if (flag := getattr(problem, name)) is not UNSET and type(flag) is not bool:
                 raise BadInput(f"{name} is {flag!r}: use true or false")
-            assign(name, flag or unset)
+            assign(problem, **{name: flag or unset})
         if problem.mask not in (*MASKS, UNSET):
             raise BadInput(f"mask is {problem.mask!r}: use {', '.join(MASKS)}, or leave it out")
         if problem.mask == "full" and problem.m == 1:
-            assign("mask", "keys")
+            assign(problem, mask="keys")
         limits = Sizes(MOST_TOKENS, MOST_TOKENS, MOST_TOKENS, LARGEST_HEAD)
         for name, size, most in zip(Sizes._fields, problem.sizes, limits, strict=True):
             if not 1 <= size <= most:
@@ -122,6 +123,19 @@ class Attention(Operator):
             "backward": problem.backward,
         }
         return [note for note, applies in notes.items() if applies]
+
+    def settings(self, problem: Problem) -> dict[str, str]:
+        shared = problem.kv_heads != problem.heads
+        given = {
+            "heads": problem.heads,
+            "kv_heads": shared and problem.kv_heads,
+            "mask": problem.mask,
+        }
+        return {name: str(value) for name, value in given.items() if value}
+
+    def variants(self, problem: Problem) -> Iterator[Problem]:
+        for dtype, causal, mask in product(DTYPES, (False, True), (UNSET, *MASKS)):
+            yield msgspec.structs.replace(problem, dtype=dtype, causal=causal, mask=mask)
 
 
 def heads_of(problem: Problem) -> tuple[int, int]:

@@ -5,32 +5,56 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
+import msgspec
 from msgspec import UNSET
 
 from tuned.errors import BadInput
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from tuned.operators.views import Ends, Sizes
     from tuned.problem import Problem
 
-# The fields of a Problem that belong to one operator.
-GEMM_OPTIONS = (
-    *("bias", "a_strides", "b_strides", "out_strides"),
-    *("tf32", "b_dtype", "out_dtype", "scaling", "alignment"),
-)
+# The optional fields of a Problem, by what they are for.
+COMMON_OPTIONS = ("bias", "a_strides", "b_strides", "out_strides")
+GPU_OPTIONS = ("tf32", "b_dtype", "out_dtype", "scaling", "alignment")
 ATTENTION_OPTIONS = ("heads", "kv_heads", "causal", "mask", "backward")
+CONV_OPTIONS = ("width", "kernel_size", "stride", "padding", "dilation", "channels_last")
+OWNERS = {
+    **dict.fromkeys((*COMMON_OPTIONS, *GPU_OPTIONS), "linear and mm"),
+    **dict.fromkeys(ATTENTION_OPTIONS, "attention"),
+    **dict.fromkeys(CONV_OPTIONS, "conv1d and conv2d"),
+    "weights": "linear",
+    "group_size": "int4 weights",
+}
 
 
-def refuse_options(problem: Problem, names: tuple[str, ...], owner: str) -> None:
-    for name in names:
-        if (value := getattr(problem, name)) is not UNSET and value is not False:
-            raise BadInput(f"{name} is for {owner}, and the op is {problem.op}: leave it out")
+def assign(problem: Problem, **fields: object) -> None:
+    """While it is being made."""
+    for name, value in fields.items():
+        msgspec.structs.force_setattr(problem, name, value)
 
 
 class Operator(ABC):
+    name: str
+    """As a message calls it."""
+    options: tuple[str, ...]
     runs_on_gpus = True
     exact_sizes: tuple[str, ...] = ()
     """Those that no bucket rounds."""
+
+    def refuse_other_options(self, problem: Problem) -> None:
+        """One that is false says nothing, and is dropped."""
+        for name, owner in OWNERS.items():
+            if name in self.options or (value := getattr(problem, name)) is UNSET:
+                continue
+            if value is not False:
+                if problem.op in owner.split() or name == "group_size":
+                    raise BadInput(f"{self.name} takes no {name}: leave it out")
+                raise BadInput(f"{name} is for {owner}, and the op is {problem.op}: leave it out")
+            if name != "bias":
+                assign(problem, **{name: UNSET})
 
     @abstractmethod
     def normalise(self, problem: Problem) -> None:
@@ -62,6 +86,10 @@ class Operator(ABC):
     @abstractmethod
     def resized(self, problem: Problem, sizes: Sizes, keep_strides: bool) -> Problem: ...
 
+    def edge(self, problem: Problem, sizes: Sizes, keep_strides: bool, is_high: bool) -> Problem:
+        """The problem at one end of its bucket."""
+        return self.resized(problem, sizes, keep_strides)
+
     @abstractmethod
     def keeps_strides(self, problem: Problem, low: Sizes, high: Sizes) -> bool:
         """Whether the problem's strides can serve all of these sizes."""
@@ -77,3 +105,11 @@ class Operator(ABC):
     @abstractmethod
     def notes(self, problem: Problem) -> list[str]:
         """What its name says after its op and its sizes."""
+
+    def settings(self, problem: Problem) -> dict[str, str]:
+        """Its own options that a command takes with a value, as they are written there."""
+        return {}
+
+    @abstractmethod
+    def variants(self, problem: Problem) -> Iterator[Problem]:
+        """What it turns into when an option is left out, or given by mistake."""

@@ -2,55 +2,40 @@
 
 from __future__ import annotations
 
+from itertools import product
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
 from tuned.errors import BadInput
-from tuned.operators.description import ATTENTION_OPTIONS, Operator, refuse_options
-from tuned.operators.dtypes import FLOAT8, ITEM_SIZES, dtype_named
+from tuned.operators.description import COMMON_OPTIONS, GPU_OPTIONS, OWNERS, Operator, assign
+from tuned.operators.dtypes import FLOAT8, FLOATS, ITEM_SIZES, dtype_named
 from tuned.operators.views import FULL_ALIGNMENT, MAX_BYTES, Ends, Sizes, View, bucket_ends
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from tuned.problem import Problem
 
 
+_RARE_OPTIONS = [name for name in OWNERS if name not in COMMON_OPTIONS]
+_rare_options_of, _NONE_OF_THEM = attrgetter(*_RARE_OPTIONS), (UNSET,) * len(_RARE_OPTIONS)
+
+
 class Gemm(Operator):
+    name = "a multiply without quantized weights"
+    options: tuple[str, ...] = (*COMMON_OPTIONS, *GPU_OPTIONS)
+
     def normalise(self, problem: Problem) -> None:
         if type(problem.bias) is not bool:
             raise BadInput(f"bias is {problem.bias!r}: use true or false")
         # Lists are long and mostly plain, so a plain problem skips the checks that cannot fail.
-        foreign = problem.heads, problem.kv_heads, problem.causal, problem.mask, problem.backward
-        if foreign != (UNSET,) * 5:
-            refuse_options(problem, ATTENTION_OPTIONS, "attention")
-            for name in ATTENTION_OPTIONS:
-                msgspec.structs.force_setattr(problem, name, UNSET)
-        options = (
-            problem.tf32,
-            problem.b_dtype,
-            problem.out_dtype,
-            problem.scaling,
-            problem.alignment,
-        )
-        if ITEM_SIZES.get(problem.dtype, 1) == 1 or options != (UNSET,) * 5:
+        if problem.dtype not in FLOATS or _rare_options_of(problem) != _NONE_OF_THEM:
+            self.refuse_other_options(problem)
             _normalise_types(problem)
-        strides = (problem.a_strides, problem.b_strides, problem.out_strides)
-        if (
-            strides == (UNSET,) * 3
-            and problem.batch * max(problem.m, problem.n, problem.k) ** 2 * 8 <= MAX_BYTES
-        ):
-            return
-        for name in ("a_strides", "b_strides", "out_strides"):
-            _normalise_strides(problem, name)
-        views = problem.views
-        if max(view.extent for view in views) * 8 > MAX_BYTES:
-            raise BadInput("an operand's size overflows: check the sizes and strides")
-        if views[2].overlaps_itself():
-            raise BadInput(
-                f"out_strides {problem.out_strides} make output elements overlap: "
-                "each stride must step over everything that the smaller ones span"
-            )
+        check_strides(problem)
 
     def identity(self, problem: Problem) -> str:
         a, b, out = views_of(problem)
@@ -116,6 +101,7 @@ class Gemm(Operator):
     def notes(self, problem: Problem) -> list[str]:
         notes = {
             "tf32" if problem.tf32 else problem.dtype: True,
+            **{f"{name} {value}": True for name, value in self.settings(problem).items()},
             f"by {problem.b_dtype}": problem.b_dtype,
             f"batch {problem.batch}": problem.batch != 1,
             f"to {problem.out_dtype}": problem.out_dtype,
@@ -125,6 +111,34 @@ class Gemm(Operator):
             f"aligned to {problem.alignment}": problem.alignment,
         }
         return [note for note, applies in notes.items() if applies]
+
+    def settings(self, problem: Problem) -> dict[str, str]:
+        given = {"weights": problem.weights, "group_size": problem.group_size}
+        return {name: str(value) for name, value in given.items() if value}
+
+    def variants(self, problem: Problem) -> Iterator[Problem]:
+        batch, m, n, k = problem.sizes
+        for make, dtype, bias in product((problem.linear, problem.mm), FLOATS, (False, True)):
+            yield make(m, n, k, dtype, batch=batch, bias=bias)
+
+
+def check_strides(problem: Problem) -> None:
+    strides = (problem.a_strides, problem.b_strides, problem.out_strides)
+    if (
+        strides == (UNSET,) * 3
+        and problem.batch * max(problem.m, problem.n, problem.k) ** 2 * 8 <= MAX_BYTES
+    ):
+        return
+    for name in ("a_strides", "b_strides", "out_strides"):
+        _normalise_strides(problem, name)
+    views = views_of(problem)
+    if max(view.extent for view in views) * 8 > MAX_BYTES:
+        raise BadInput("an operand's size overflows: check the sizes and strides")
+    if views[2].overlaps_itself():
+        raise BadInput(
+            f"out_strides {problem.out_strides} make output elements overlap: "
+            "each stride must step over everything that the smaller ones span"
+        )
 
 
 def views_of(problem: Problem) -> tuple[View, View, View]:
@@ -154,28 +168,29 @@ def views_of(problem: Problem) -> tuple[View, View, View]:
 
 
 def _options(problem: Problem) -> dict[str, object]:
-    names = ("bias", "tf32", "b_dtype", "out_dtype", "scaling", "alignment")
+    names = ("bias", *GPU_OPTIONS, "weights", "group_size")
     return {name: value for name in names if (value := getattr(problem, name))}
 
 
 def _normalise_types(problem: Problem) -> None:
-    def assign(name: str, value: object) -> None:
-        msgspec.structs.force_setattr(problem, name, value)
-
     if str(problem.dtype).lower() == "tf32":
-        assign("dtype", "float32")
-        assign("tf32", True)
-    assign("dtype", dtype_named(problem.dtype))
+        assign(problem, dtype="float32")
+        assign(problem, tf32=True)
+    assign(problem, dtype=dtype_named(problem.dtype))
+    if problem.dtype == "int32":
+        raise BadInput("int32 is only ever an output: for a multiply of integers, use int8")
     scaled = problem.dtype in FLOAT8
     for name, usual in (("b_dtype", UNSET), ("out_dtype", "bfloat16" if scaled else UNSET)):
         dtype = usual if getattr(problem, name) is UNSET else dtype_named(getattr(problem, name))
-        assign(name, UNSET if dtype == problem.dtype and usual is UNSET else dtype)
-    assign("tf32", problem.tf32 or UNSET)
-    assign("scaling", problem.scaling or ("tensor" if scaled else UNSET))
+        assign(problem, **{name: UNSET if dtype == problem.dtype and usual is UNSET else dtype})
+    assign(problem, tf32=problem.tf32 or UNSET)
+    assign(problem, scaling=problem.scaling or ("tensor" if scaled else UNSET))
     if problem.tf32 and problem.dtype != "float32":
         raise BadInput(f"tf32 is a way to multiply float32, not {problem.dtype}: leave it out")
     if problem.scaling not in (("tensor", "row") if scaled else (UNSET,)):
         raise BadInput("scaling is 'tensor' or 'row', and only for float8 types")
+    if problem.b_dtype == "int8" and problem.dtype in FLOATS:
+        raise BadInput("b_dtype is int8: for int8 weights with scales, give weights instead")
     if problem.b_dtype and not (scaled and problem.b_dtype in FLOAT8):
         raise BadInput("only float8 types can be mixed: leave out b_dtype")
     if problem.alignment is not UNSET:
@@ -184,7 +199,9 @@ def _normalise_types(problem: Problem) -> None:
             least << i for i in range(12)
         ):
             raise BadInput(f"alignment is {problem.alignment!r}: use a power of two from {least}")
-        assign("alignment", problem.alignment if problem.alignment < FULL_ALIGNMENT else UNSET)
+        assign(
+            problem, alignment=problem.alignment if problem.alignment < FULL_ALIGNMENT else UNSET
+        )
 
 
 def _normalise_strides(problem: Problem, name: str) -> None:
@@ -199,4 +216,4 @@ def _normalise_strides(problem: Problem, name: str) -> None:
             f"{name} is {strides!r}: give the batch, row and column strides as whole numbers "
             "from 0 up (without a batch, only the last two)"
         )
-    msgspec.structs.force_setattr(problem, name, tuple(strides))
+    assign(problem, **{name: tuple(strides)})

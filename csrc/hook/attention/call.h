@@ -27,16 +27,7 @@ inline bool has_contiguous_rows(const Tensor& tensor) {
 // Of a tensor whose first three dimensions are the batch, the heads and the rows.
 inline Heads heads_of(const Tensor& tensor) {
   const auto strides = tensor.strides();
-  return {const_cast<void*>(tensor.const_data_ptr()), strides[0], strides[1], strides[2]};
-}
-
-inline std::optional<Bypass> refusal_of(const Tensor& tensor, at::IntArrayRef sizes,
-                                        at::ScalarType type) {
-  if (!tensor.defined() || tensor.numel() == 0) return Bypass::shape;
-  if (!is_plain(tensor, at::kCPU)) return Bypass::layout;
-  if (tensor.scalar_type() != type) return Bypass::dtype;
-  if (tensor.sizes() != sizes) return Bypass::shape;
-  return std::nullopt;
+  return {address_of(tensor), strides[0], strides[1], strides[2]};
 }
 
 // A boolean mask has become an additive one by the time it is here.

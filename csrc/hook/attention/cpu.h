@@ -14,10 +14,7 @@
 
 namespace gt {
 
-struct CpuAttention {
-  static constexpr auto kKey = c10::DispatchKey::CPU;
-  static constexpr const char* kStockFile = "RegisterCPU";
-
+struct CpuAttention : OnCpu {
   template <class Previous>
   static auto run(const Api& api, const Previous& previous, const Tensor* /*out*/,
                   const Tensor& query, const Tensor& key, const Tensor& value, double dropout,

@@ -12,6 +12,8 @@ namespace gt {
 
 using at::Scalar;
 
+constexpr Index kLargestSize = Index{1} << 30;
+
 // out = beta * addend + alpha * a @ b, on tensors of `dims` dimensions.
 struct Call {
   int dims;
@@ -52,9 +54,13 @@ inline bool read_scalar(const Scalar* scalar, double& value) {
   return std::abs(value) <= 65504 && (value == 0 || std::abs(value) > 1e-30);
 }
 
-// Fills in everything but the addresses, or says why the call is not ours.
-[[gnu::flatten]] inline std::optional<Bypass> describe(const Call& call, at::Device device,
-                                                       Gemm& gemm) {
+inline bool read_scalars(const Call& call, Gemm& gemm) {
+  return read_scalar(call.alpha, gemm.alpha) && read_scalar(call.beta, gemm.beta) &&
+         gemm.alpha != 0;
+}
+
+// Finds the call's type, or says why its tensors are not ours, whatever their sizes.
+inline std::optional<Bypass> refusal_of_tensors(const Call& call, at::Device device, DType& found) {
   const bool mixed = call.scaled || call.out_type;  // a GPU checks their other types itself
   for (const Tensor* tensor : {&call.a, &call.b, call.addend, call.out}) {
     if (tensor == nullptr) continue;
@@ -64,6 +70,14 @@ inline bool read_scalar(const Scalar* scalar, double& value) {
   }
   const auto dtype = dtype_of(call.a.scalar_type());
   if (!dtype || (size_of(*dtype) == 1) != call.scaled) return Bypass::dtype;
+  found = *dtype;
+  return std::nullopt;
+}
+
+// Fills in a new Gemm, all but its addresses, or says why the call is not ours.
+[[gnu::flatten]] inline std::optional<Bypass> describe(const Call& call, at::Device device,
+                                                       Gemm& gemm) {
+  if (const auto reason = refusal_of_tensors(call, device, gemm.dtype)) return reason;
   const int dims = call.dims;
   if (call.a.dim() != dims || call.b.dim() != dims) return Bypass::shape;
   const auto sizes = call.a.sizes();
@@ -71,8 +85,9 @@ inline bool read_scalar(const Scalar* scalar, double& value) {
   const Index m = sizes[dims - 2];
   const Index k = sizes[dims - 1];
   const Index n = call.b.sizes()[dims - 1];
-  if (std::max({batch, m, n, k}) > Index{1} << 30) return Bypass::shape;
-  gemm = {{*dtype, batch, m, n, k}, {}, {}, {}, {nullptr, m * n, n, 1}};
+  if (std::max({batch, m, n, k}) > kLargestSize) return Bypass::shape;
+  static_cast<Problem&>(gemm) = {gemm.dtype, batch, m, n, k};
+  gemm.d = {nullptr, m * n, n, 1};
   if (!view_as(call.a, dims, {batch, m, k}, false, gemm.a) ||
       !view_as(call.b, dims, {batch, k, n}, false, gemm.b) ||
       (call.out != nullptr && !view_as(*call.out, dims, {batch, m, n}, false, gemm.d))) {
@@ -84,10 +99,7 @@ inline bool read_scalar(const Scalar* scalar, double& value) {
   }
   if (call.addend == nullptr) return std::nullopt;
   if (!view_as(*call.addend, dims, {batch, m, n}, true, gemm.c)) return Bypass::shape;
-  if (!read_scalar(call.alpha, gemm.alpha) || !read_scalar(call.beta, gemm.beta) ||
-      gemm.alpha == 0) {
-    return Bypass::scalars;
-  }
+  if (!read_scalars(call, gemm)) return Bypass::scalars;
   // Tuning adds an addend that runs along the output's rows; another would be far slower.
   if (gemm.beta != 0 && n > 1 && gemm.c.col != 1) return Bypass::layout;
   return std::nullopt;
@@ -97,7 +109,7 @@ inline bool read_scalar(const Scalar* scalar, double& value) {
 inline bool locate(const Call& call, const Tensor& out, Gemm& gemm) {
   gemm.d.data = out.mutable_data_ptr();
   const auto apart = [&](const Tensor& tensor, View& view, Index rows, Index cols) {
-    view.data = const_cast<void*>(tensor.const_data_ptr());
+    view.data = address_of(tensor);
     const auto* in = static_cast<const char*>(view.data);
     const auto* to = static_cast<const char*>(gemm.d.data);
     return in + view.extent(gemm.batch, rows, cols) * tensor.element_size() <= to ||

@@ -12,10 +12,7 @@
 
 namespace gt {
 
-struct CpuGemm {
-  static constexpr auto kKey = c10::DispatchKey::CPU;
-  static constexpr const char* kStockFile = "RegisterCPU";
-
+struct CpuGemm : OnCpu {
   template <class Previous>
   static Tensor run(const Api& api, const Call& call, const Previous& previous) {
     Gemm gemm;
@@ -23,12 +20,17 @@ struct CpuGemm {
       api.bypassed(*reason);
       return previous();
     }
+    const std::array<Index, 3> shape{gemm.batch, gemm.m, gemm.n};
+    return route(api, call, gemm, at::IntArrayRef(shape).slice(3 - call.dims), previous);
+  }
+
+  // `shape` is the output's.
+  template <class Previous>
+  static Tensor route(const Api& api, const Call& call, Gemm& gemm, at::IntArrayRef shape,
+                      const Previous& previous) {
     const auto tuned = [&](const Route& route, int threads) -> std::optional<Tensor> {
-      const std::array<Index, 3> shape{gemm.batch, gemm.m, gemm.n};
-      Tensor out = call.out != nullptr
-                       ? *call.out
-                       : Tensor(at::detail::empty_cpu(at::IntArrayRef(shape).slice(3 - call.dims),
-                                                      call.a.scalar_type()));
+      Tensor out = call.out != nullptr ? *call.out
+                                       : Tensor(at::detail::empty_cpu(shape, call.a.scalar_type()));
       if (!locate(call, out, gemm)) {
         api.bypassed(Bypass::overlap);
       } else if (api.run(route, gemm, threads)) {

@@ -71,6 +71,7 @@ class RowBlock {
       const Index half = panel.vectors / 2 * layout_.lanes;
       const Index end = std::min(keys.end(), end_of_keys(panel.rows));
       Index middle = half > 0 ? std::max(end_of_keys({panel.rows.first, half}), keys.first) : end;
+      middle += (middle - keys.first) % 2;  // a pair of keys stays together
       if (end - middle < layout_.lanes) middle = end;
       if (middle > keys.first) body(panel, Range{keys.first, middle - keys.first});
       if (middle == end) return;

@@ -1,6 +1,7 @@
 // The forward pass. A task takes one row block through its keys, or through one part of them.
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "kernels/attention/block.h"
 #include "kernels/attention/streams.h"
@@ -93,8 +94,11 @@ class Forward : Outputs {
     const bool turned = layout_.plan.turned;
     if (turned) {
       block_.each_panel([&](const Panel& panel) {
-        operand_.load_turned(block_.rows_in(call_.query, panel.rows), scale, false,
-                             panel.in(queries_));
+        // In pairs the scores are scaled instead, since scaled queries would have to be rounded.
+        const PairSteps* const pairs = layout_.pairs;
+        operand_.load_turned(block_.rows_in(call_.query, panel.rows), pairs != nullptr ? 1 : scale,
+                             false, panel.in(queries_));
+        if (pairs != nullptr) pairs->pair_rows(panel.in(queries_), call_.k, panel.vectors);
       });
     } else {
       operand_.load(block_.rows_in(call_.query, all), scale, false, {queries_, layout_.padded});
@@ -146,8 +150,15 @@ class Forward : Outputs {
   }
 
   void widen(Range keys) {
-    operand_.load(block_.keys_in(call_.key, keys), 1, false, keys_);
     operand_.load(block_.keys_in(call_.value, keys), 1, false, values_);
+    const Rows from = block_.keys_in(call_.key, keys);
+    if (layout_.pairs == nullptr) return operand_.load(from, 1, false, keys_);
+    layout_.pairs->pair_rows(values_, keys.count, layout_.padded / layout_.lanes);
+    for (Index j = 0; j < keys.count; ++j) {  // a key is in pairs as it is
+      float* const to = keys_.data + j * keys_.stride;
+      to[(call_.k - 1) / 2] = 0;
+      std::memcpy(to, from.at[j], call_.k * size_of(DType::bfloat16));
+    }
   }
 
   // Both ways of taking in a block of keys return false if they have left out any hidden scores.
@@ -155,22 +166,35 @@ class Forward : Outputs {
     bool is_whole = true;
     bool is_widened = false;
     const int width = layout_.plan.width;
+    const PairSteps* const pairs = layout_.pairs;
+    const auto product = pairs != nullptr ? pairs->product : floats_.product;
+    const auto steps = [&](Index count) { return pairs != nullptr ? (count + 1) / 2 : count; };
     block_.each_visible(block, [&](const Panel& panel, Range keys) {
       const Sight sight = block_.sight(panel.rows, keys, softmax_.highest);
       is_whole &= sight != Sight::hidden;
       if (sight == Sight::hidden) return;
       if (!std::exchange(is_widened, true)) widen(block);
-      const Index from = (keys.first - block.first) * layout_.padded;
+      const Index from = keys.first - block.first;
       const Floats scores{scores_, panel.vectors * layout_.lanes};
       const Softmax softmax = softmax_from(panel.rows.first);
-      floats_.product({keys_.data + from, keys_.stride, 1, queries_ + panel.offset, panel.stride,
-                       scores, keys.count, panel.vectors, call_.k},
-                      width, ahead_);
+      Product to_scores{keys_.data + from * keys_.stride,
+                        keys_.stride,
+                        1,
+                        queries_ + panel.offset,
+                        panel.stride,
+                        scores,
+                        keys.count,
+                        panel.vectors,
+                        steps(call_.k)};
+      to_scores.factor = static_cast<float>(call_.scale);
+      product(to_scores, width, ahead_);
       block_.restrict(scores, panel, keys, sight);
       layout_.steps.weigh_turned(scores, keys.count, panel.vectors, softmax);
-      floats_.product({values_.data + from, 1, values_.stride, scores.data, scores.stride,
-                       panel.in(sums_), call_.k, panel.vectors, keys.count, true, softmax.keep},
-                      width, ahead_);
+      if (pairs != nullptr) pairs->pair_rows(scores, keys.count, panel.vectors);
+      product({values_.data + steps(from) * values_.stride, 1, values_.stride, scores.data,
+               scores.stride, panel.in(sums_), call_.k, panel.vectors, steps(keys.count), true,
+               softmax.keep},
+              width, ahead_);
     });
     return is_whole;
   }

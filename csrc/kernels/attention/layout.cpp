@@ -35,6 +35,8 @@ Index workers_for(double cycles, int threads) {
 Layout::Layout(const Isa& isa, const Plan& plan, const Attention& call, int threads)
     : call(call),
       steps(isa.attention_steps()),
+      pairs(plan.pairs && plan.turned && call.dtype == DType::bfloat16 ? isa.attention_in_pairs
+                                                                       : nullptr),
       plan(plan),
       lanes(steps.lanes),
       padded(round_up(call.k, lanes)),

@@ -19,6 +19,7 @@ struct Layout {
 
   const Attention& call;
   const Steps& steps;
+  const PairSteps* pairs;  // null unless they are used
   Plan plan;
   Index lanes;
   Index padded;  // the head size, in whole vectors

@@ -9,7 +9,7 @@ std::string name_of(const Plan& plan) {
   using std::to_string;
   return (plan.turned ? "attend_lanes" : "attend_rows") + to_string(plan.width) + "_" +
          to_string(plan.queries) + "x" + to_string(plan.keys) + "_s" + to_string(plan.split) +
-         (plan.prefetch ? "_p1" : "_p0");
+         (plan.prefetch ? "_p1" : "_p0") + (plan.pairs ? "_pairs" : "");
 }
 
 std::optional<Plan> plan_named(const std::string& name) {
@@ -19,7 +19,8 @@ std::optional<Plan> plan_named(const std::string& name) {
                   reader.number("_"),
                   reader.number("x"),
                   reader.number("_s"),
-                  reader.take("_p1")};
+                  reader.number("_p") == 1,
+                  reader.take("_pairs")};
   const bool in_range =
       plan.width >= kMinWidth && plan.width <= kMaxWidth && plan.queries > 0 && plan.keys > 0;
   if (!in_range || name_of(plan) != name) return std::nullopt;

@@ -14,6 +14,7 @@ struct Plan {
   int keys = 64;       // in a block
   int split = 256;  // the fewest keys (backward: queries) worth a part of their own; 0 never splits
   bool prefetch = true;  // the next block; rows leave that to the processor
+  bool pairs = false;    // going forward, turned, multiply bfloat16 in pairs if the processor can
 };
 
 std::string name_of(const Plan& plan);

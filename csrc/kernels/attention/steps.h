@@ -1,8 +1,9 @@
 // The steps that attention is made of, which each instruction family compiles for itself. The loops
 // around them are compiled once, and know a family only by this record.
 //
-// All work is in float32. A *turned* matrix has one query in each lane, so that a softmax needs no
-// sum across lanes. Like a micro-kernel's record, everything here is plain data.
+// All work but that of PairSteps is in float32. A *turned* matrix has one query in each lane, so
+// that a softmax needs no sum across lanes. Like a micro-kernel's record, everything here is plain
+// data.
 #pragma once
 
 #include <cstdint>
@@ -43,6 +44,7 @@ struct Product {
   bool adds = false;
   const float* keep = nullptr;  // for each column; null is 1
   Index b_wrap = 0;
+  float factor = 1;  // of a @ b, in pairs and without `adds`
 };
 
 // scores = queries @ keys'. A row of scores must have room for a multiple of four.
@@ -107,6 +109,14 @@ struct Steps {
   // Replaces `highest` by the logsumexp, and `total` by its inverse, up to a whole vector. Both are
   // 0 for a query that has seen nothing.
   void (*conclude)(Softmax state, Index count);
+};
+
+// For a processor that multiplies bfloat16 in pairs. A pair takes the place of one float32, and
+// holds two neighbouring steps along a product's depth.
+struct PairSteps {
+  void (*product)(const Product& product, int width, Prefetcher& ahead);
+  // Rounds rows 2i and 2i + 1 into row i. An odd last row is paired with zeros.
+  void (*pair_rows)(Floats of, Index rows, Index vectors);
 };
 
 }  // namespace gt::attention

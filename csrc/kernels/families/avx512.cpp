@@ -1,29 +1,7 @@
 // AVX-512: its parts F, BW, DQ and VL.
-#include "kernels/simd/records.h"
-#include "kernels/simd/x86.h"
+#include "kernels/families/avx512.h"
 
 namespace gt::simd {
-namespace {
-
-struct Avx512 : AvxVectors<64> {
-  static constexpr int kRegisters = 32;
-  static constexpr int kUnroll = 4;
-
-  using Vectors::load;
-  using Vectors::store;
-
-  GT_INLINE static Floats load(const BFloat16* from) {
-    return bits_as<Floats>(bits_as<Words>(_mm512_cvtepu16_epi32(read<__m256i>(from))) << 16U);
-  }
-
-  GT_INLINE static Floats load(const Float16* from) { return _mm512_cvtph_ps(read<__m256i>(from)); }
-
-  GT_INLINE static void store(Float16* to, Floats value) {
-    write(to, _mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
-  }
-};
-
-}  // namespace
 
 GT_DECLARE_FAMILY(avx512)
 constexpr Isa gt_family_avx512 = widening_family<Avx512>("avx512", feature::kAvx512);

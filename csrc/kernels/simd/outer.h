@@ -1,14 +1,10 @@
 // The tile of outer products, for `stream` and `packed`: each step broadcasts a value from each row
 // of a, and multiplies it by a few vectors from one row of b.
 //
-// It is a template on an inner product P, such as `Widening`, which has:
-//
-//   Family                  the family's struct, for loading c and storing d
-//   Operand, Packed         element types
-//   kSteps                  steps of k that one instruction takes into each sum
-//   broadcast(a), load(b)   that instruction's factors: kSteps of one row, or of a vector of
-//   columns multiply_add(sum, a, b)
+// It is a template on an inner product P: see products.h.
 #pragma once
+
+#include <algorithm>
 
 #include "kernels/simd/output.h"
 #include "kernels/simd/prefetch.h"
@@ -20,14 +16,14 @@ template <class F, class T>
 constexpr Index kOuterRun = kLanes<F, T> > 8 ? kLanes<F, T> : 8;
 
 // Rounding error grows with the length of a running sum. Starting afresh this often keeps it near
-// that of PyTorch's BLAS; in a 16-bit output, the last rounding hides it anyway.
+// that of PyTorch's BLAS; in a 16-bit output, the last rounding hides it anyway, and integers
+// have none.
 template <class T>
-constexpr Index kLongestSum = sizeof(T) == 2 ? Index{1} << 30 : 192;
+constexpr Index kLongestSum = std::is_floating_point_v<T> ? 192 : Index{1} << 30;
 
-// The rows of the largest tile whose sums, one row of b and one value of a fit in registers.
-template <class F, int kWidth>
-constexpr int kTallest =
-    (F::kRegisters - 1 - kWidth) / kWidth < 8 ? (F::kRegisters - 1 - kWidth) / kWidth : 8;
+// The rows of the largest tile whose sums, one row of b and kSpare more vectors fit in registers.
+template <class F, int kWidth, int kSpare = 1>
+constexpr int kTallest = std::min((F::kRegisters - kSpare - kWidth) / kWidth, 8);
 
 // A tile's sums, and what is done with them after the loop along k.
 template <class F, class Sum, int kRows, int kVectors>
@@ -71,13 +67,37 @@ struct Sums {
       for (int v = 0; v < kVectors; ++v) F::store(row + v * kCount<V>, of[i][v]);
     }
   }
+
+  // Keeps the panel that starts at column j for the next block, or writes it to the target.
+  template <class P>
+  GT_INLINE void deliver(const Strip& strip, Index j) {
+    using T = typename P::Output;
+    if constexpr (P::kShiftsB) {
+      GT_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        GT_UNROLL
+        for (int v = 0; v < kVectors; ++v) of[i][v] += strip.rows[i].offset;
+      }
+    }
+    if (!strip.fused || j + kVectors * kCount<V> > strip.cols) {
+      return store(static_cast<Sum*>(strip.sums) + j, strip.sums_stride);
+    }
+    const Target& to = strip.target;
+    if constexpr (std::is_floating_point_v<Sum>) {
+      if (to.alpha != 1) scale(static_cast<Sum>(to.alpha));
+      if (to.c.data != nullptr) {
+        add(static_cast<Sum>(to.beta), static_cast<const T*>(to.c.data) + j, to.c.row);
+      }
+    }
+    store(static_cast<T*>(to.d.data) + j, to.d.row);
+  }
 };
 
 template <class P, int kRows, int kVectors, bool kAInPlace, bool kBInPlace>
 void outer_tile(Strip& strip) {
   static_assert(P::kSteps == 1 || !(kAInPlace || kBInPlace), "only packing groups steps of k");
   using F = typename P::Family;
-  using T = typename P::Operand;
+  using T = typename P::Output;
   using A = typename P::Packed;
   using B = std::conditional_t<kBInPlace, T, A>;
   using Sum = Acc<T>;
@@ -142,20 +162,11 @@ void outer_tile(Strip& strip) {
         }
       }
       if (!first) sums.add(static_cast<Sum*>(strip.sums) + j, strip.sums_stride);
-      if (sizeof(T) == 2 || done == depth()) break;
+      if (!std::is_floating_point_v<T> || done == depth()) break;
       sums.store(static_cast<Sum*>(strip.sums) + j, strip.sums_stride);
       sums = {};
     }
-    if (!strip.fused || j + kPanel > strip.cols) {
-      sums.store(static_cast<Sum*>(strip.sums) + j, strip.sums_stride);
-      continue;
-    }
-    const Target& to = strip.target;
-    if (to.alpha != 1) sums.scale(static_cast<Sum>(to.alpha));
-    if (to.c.data != nullptr) {
-      sums.add(static_cast<Sum>(to.beta), static_cast<const T*>(to.c.data) + j, to.c.row);
-    }
-    sums.store(static_cast<T*>(to.d.data) + j, to.d.row);
+    sums.template deliver<P>(strip, j);
   }
   strip.prefetcher.line = prefetcher.line;
 }

@@ -26,12 +26,15 @@ struct Output {
   }
 
   [[nodiscard]] bool takes_vectors() const {
-    return d.col == 1 && (c.data == nullptr || c.col == 1);
+    return d.col == 1 && (c.data == nullptr || c.col <= 1);
   }
 
   GT_INLINE void put(Index i, Index j, Vec<F, T> sums) const {
     sums *= alpha;
-    if (c.data != nullptr) sums += beta * F::load(c.data + i * c.row + j);
+    if (c.data != nullptr) {
+      const T* const row = c.data + i * c.row;
+      sums += beta * (c.col == 0 ? widen(*row) - Vec<F, T>{} : F::load(row + j));
+    }
     F::store(d.data + i * d.row + j, sums);
   }
 };
@@ -74,6 +77,21 @@ void finish(const Target& target, const void* from, Index stride, Index rows, In
     for (Index j = 0; j < whole; j += kLanes<F, T>) out.put(i, j, F::load(sums + i * stride + j));
   }
   finish_slowly(out.from(0, whole), sums + whole, stride, rows, cols - whole);
+}
+
+// For int8 weights: d = sums * c. The rows of both are contiguous, and c has only one.
+template <class F, class T>
+void finish_scaled(const Target& target, const void* from, Index stride, Index rows, Index cols) {
+  const auto* const scales = static_cast<const T*>(target.c.data);
+  for (Index i = 0; i < rows; ++i) {
+    const float* const sums = static_cast<const float*>(from) + i * stride;
+    T* const out = matrix_of<T>(target.d).at(i, 0);
+    Index j = 0;
+    for (; j + kLanes<F, T> <= cols; j += kLanes<F, T>) {
+      F::store(out + j, F::load(sums + j) * F::load(scales + j));
+    }
+    for (; j < cols; ++j) out[j] = narrow<T>(sums[j] * widen(scales[j]));
+  }
 }
 
 }  // namespace gt::simd

@@ -31,7 +31,8 @@ GT_INLINE Index next_vector(Index index, Index lanes, Index size) {
 template <class F, class T>
 GT_INLINE void load_square(Matrix<const T> from, Index i, Index j, Vec<F, T>* square) {
   GT_UNROLL
-  for (int v = 0; v < kLanes<F, T>; ++v) square[v] = F::load(from.data + i + (j + v) * from.col);
+  for (int v = 0; v < kLanes<F, T>; ++v)
+    square[v] = load_widened<F>(from.data + i + (j + v) * from.col);
   transpose(square);
 }
 
@@ -42,8 +43,9 @@ void pack(Matrix<const T> from, Index rows, Index cols, Acc<T>* to, Index stride
     for (Index i = 0; i < rows; ++i) {
       const T* source = from.data + i * from.row;
       Acc<T>* target = to + i * stride;
-      for (Index j = 0; j < cols - kStep; j += kStep) F::store(target + j, F::load(source + j));
-      F::store(target + cols - kStep, F::load(source + cols - kStep));
+      for (Index j = 0; j < cols - kStep; j += kStep)
+        F::store(target + j, load_widened<F>(source + j));
+      F::store(target + cols - kStep, load_widened<F>(source + cols - kStep));
     }
   } else if (from.row == 1 && rows >= kStep && cols >= kStep) {
     for (Index j = 0; j < cols; j = next_vector(j, kStep, cols)) {
@@ -80,7 +82,7 @@ void pack_panels(const Block& block, Index depth, Index cols, void* panels) {
         GT_UNROLL
         for (int v = 0; v < kVectors; ++v) {
           F::store(to + j * depth + p * kPanel + v * kLanes<F, T>,
-                   F::load(from.data + p * from.row + j + v * kLanes<F, T>));
+                   load_widened<F>(from.data + p * from.row + j + v * kLanes<F, T>));
         }
       }
     }

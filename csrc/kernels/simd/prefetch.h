@@ -22,11 +22,12 @@ GT_INLINE void opaque(T*& pointer) {
   asm("" : "+r"(pointer));
 }
 
-GT_INLINE void prefetch_near(const void* address, Index bytes) {
+// From `ahead` bytes past the address.
+GT_INLINE void prefetch_near(const void* address, Index bytes, Index ahead = kNearBytes) {
   GT_UNROLL
   for (Index at = 0; at < bytes; at += kCacheLine) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    __builtin_prefetch(reinterpret_cast<const void*>(bits_as<Index>(address) + kNearBytes + at));
+    __builtin_prefetch(reinterpret_cast<const void*>(bits_as<Index>(address) + ahead + at));
   }
 }
 

@@ -6,129 +6,203 @@
 #include "kernels/isa.h"
 #include "kernels/simd/attention/record.h"
 #include "kernels/simd/dot.h"
-#include "kernels/simd/outer.h"
+#include "kernels/simd/nibbles.h"
+#include "kernels/simd/squares.h"
 
 namespace gt::simd {
 
-template <class P, int kWidth,
-          class Heights = std::make_integer_sequence<int, kTallest<typename P::Family, kWidth>>>
+template <int kRows, class Heights = std::make_integer_sequence<int, kRows>>
 struct ByHeight;
 
-template <class P, int kWidth, int... kLess>
-struct ByHeight<P, kWidth, std::integer_sequence<int, kLess...>> {
-  template <bool kAInPlace, bool kBInPlace>
+template <int kRows, int... kLess>
+struct ByHeight<kRows, std::integer_sequence<int, kLess...>> {
+  template <class P, int kWidth, bool kAInPlace, bool kBInPlace>
   static constexpr Tile kOuter[] = {outer_tile<P, kLess + 1, kWidth, kAInPlace, kBInPlace>...};
-  template <class T>
-  static constexpr Tile kDot[] = {dot_tile<typename P::Family, T, kLess + 1, kWidth>...};
+  template <class P, class B, int kWidth>
+  static constexpr Tile kDot[] = {dot_tile<P, B, kLess + 1, kWidth>...};
+  template <class P, int kWidth>
+  static constexpr Tile kSquare[] = {square_tile<P, kLess + 1, kWidth>...};
+  template <class F, class T>
+  static constexpr Tile kNibble[] = {nibble_tile<F, T, kLess + 1>...};
 };
+
+template <class P, int kWidth>
+constexpr int kRowsOf = kTallest<typename P::Family, kWidth, P::kSpare>;
 
 template <class P, int kWidth, bool kBInPlace>
 constexpr Tiles outer_tiles() {
-  Tiles tiles{ByHeight<P, kWidth>::template kOuter<false, kBInPlace>};
-  if constexpr (P::kSteps == 1 && std::is_same_v<typename P::Operand, typename P::Packed>) {
-    tiles.a_in_place = ByHeight<P, kWidth>::template kOuter<true, kBInPlace>;
+  using Heights = ByHeight<kRowsOf<P, kWidth>>;
+  if constexpr (P::kSteps * sizeof(typename P::Packed) == 8 && P::kSteps > 1) {
+    return {Heights::template kSquare<P, kWidth>};
+  } else if constexpr (std::is_floating_point_v<typename P::Output>) {
+    return {Heights::template kOuter<P, kWidth, false, kBInPlace>,
+            Heights::template kOuter<P, kWidth, true, kBInPlace>};
+  } else {
+    return {Heights::template kOuter<P, kWidth, false, kBInPlace>};
   }
-  return tiles;
 }
 
-// The micro-kernel of `packed` plans for an inner product (outer.h), which must also have
-// `pack_a<kGrain>` and `pack_b<kVectors>`.
-template <class P, int kWidth>
-constexpr MicroKernel packed_kernel() {
+// What does not depend on the method, for the inner product P and operands of the types A and B.
+template <class P, class A, class B, int kWidth>
+constexpr MicroKernel kernel_for(Method method) {
   using F = typename P::Family;
-  using T = typename P::Operand;
-  constexpr int kGrain = kOuterRun<F, T> * P::kSteps;
+  using D = std::conditional_t<std::is_integral_v<A>, Int32, A>;
   MicroKernel kernel{};
-  kernel.method = Method::packed;
+  kernel.method = method;
   kernel.width = kWidth;
-  kernel.operand = kDTypeOf<T>;
+  kernel.pairs = std::is_same_v<typename P::Packed, BFloat16>;
+  kernel.operand = kDTypeOf<A>;
   kernel.packed = kDTypeOf<typename P::Packed>;
-  kernel.accumulator = kDTypeOf<Acc<T>>;
-  kernel.rows = kTallest<F, kWidth>;
-  kernel.cols = kWidth * kLanes<F, T>;
-  kernel.lanes = kLanes<F, T>;
+  kernel.accumulator = kDTypeOf<Acc<D>>;
+  kernel.rows = kRowsOf<P, kWidth>;
+  kernel.lanes = kLanes<F, D>;
   kernel.steps = P::kSteps;
-  kernel.grain = kernel.run = kGrain;
-  kernel.pack_a = P::template pack_a<kGrain>;
-  kernel.pack_b = P::template pack_b<kWidth>;
-  kernel.b_packed = outer_tiles<P, kWidth, false>();
-  kernel.fuses = true;
-  kernel.finish = finish<F, T>;
-  kernel.finish_partial = finish<F, Acc<T>>;
+  kernel.cost = P::kCost;
+  kernel.finish = finish<F, D>;
+  kernel.finish_partial = finish<F, Acc<D>>;
+  if constexpr (std::is_integral_v<B> && !std::is_integral_v<A>) {
+    kernel.weights = Weights::int8;
+    kernel.finish = finish_scaled<F, A>;
+  }
   return kernel;
 }
 
-// The inner product that any processor has: widen to the accumulator type, then multiply and add.
-template <class F, class T>
-struct Widening {
-  using Family = F;
-  using Operand = T;
-  using Packed = Acc<T>;
-  using V = Vec<F, T>;
-  static constexpr int kSteps = 1;
+template <class P, class A, class B, int kWidth>
+constexpr MicroKernel packed_kernel() {
+  constexpr int kGrain = kOuterRun<typename P::Family, typename P::Output> * P::kSteps;
+  MicroKernel kernel = kernel_for<P, A, B, kWidth>(Method::packed);
+  kernel.cols = kWidth * kernel.lanes;
+  kernel.grain = kernel.run = kGrain;
+  kernel.pack_a = P::template pack_a<A, kGrain>;
+  kernel.pack_b = P::template pack_b<B, kWidth>;
+  kernel.b_packed = outer_tiles<P, kWidth, false>();
+  kernel.fuses = kernel.weights == Weights::plain;
+  return kernel;
+}
 
-  GT_INLINE static V broadcast(const Packed* a) { return *a - V{}; }
-  template <class B>
-  GT_INLINE static V load(const B* b) {
-    return F::load(b);
-  }
-  GT_INLINE static void multiply_add(V& sum, V a, V b) { F::multiply_add(sum, a, b); }
-
-  template <int kGrain>
-  static constexpr auto pack_a = pack_rows<F, T, kGrain>;
-  template <int kVectors>
-  static constexpr auto pack_b = pack_panels<F, T, kVectors>;
-};
+template <class P, class A, class B, int kWidth>
+constexpr MicroKernel dot_kernel() {
+  MicroKernel kernel = kernel_for<P, A, B, kWidth>(Method::dot);
+  kernel.cols = kWidth;
+  kernel.grain = kernel.lanes * kernel.steps;
+  kernel.run = kDotRun * kernel.grain;
+  kernel.pack_a = pack_for_dot<P, A, B>;
+  kernel.b_in_place = {ByHeight<kRowsOf<P, kWidth>>::template kDot<P, B, kWidth>};
+  return kernel;
+}
 
 template <class F, class T, int kWidth>
-constexpr MicroKernel widening_kernel(Method method) {
-  using P = Widening<F, T>;
-  MicroKernel kernel = packed_kernel<P, kWidth>();
-  kernel.method = method;
-  if (method == Method::stream) kernel.b_in_place = outer_tiles<P, kWidth, true>();
-  if (method == Method::dot) {
-    kernel.cols = kWidth;
-    kernel.grain = kernel.lanes;
-    kernel.run = kDotRun * kernel.lanes;
-    kernel.pack_a = pack_for_dot<F, T>;
-    kernel.pack_b = nullptr;
-    kernel.b_in_place = {ByHeight<P, kWidth>::template kDot<T>};
-    kernel.b_packed = {};
-    kernel.fuses = false;
-  }
+constexpr MicroKernel stream_kernel() {
+  MicroKernel kernel = packed_kernel<Widening<F, T>, T, T, kWidth>();
+  kernel.method = Method::stream;
+  kernel.b_in_place = outer_tiles<Widening<F, T>, kWidth, true>();
   return kernel;
 }
 
-template <class F, class... T>
-struct WideningKernels {
-  static_assert(kMinWidth == 2 && kMaxWidth == 4);
-  static constexpr MicroKernel kAll[] = {
-      widening_kernel<F, T, 2>(Method::dot)...,    widening_kernel<F, T, 3>(Method::dot)...,
-      widening_kernel<F, T, 4>(Method::dot)...,    widening_kernel<F, T, 2>(Method::stream)...,
-      widening_kernel<F, T, 3>(Method::stream)..., widening_kernel<F, T, 4>(Method::stream)...,
-      widening_kernel<F, T, 2>(Method::packed)..., widening_kernel<F, T, 3>(Method::packed)...,
-      widening_kernel<F, T, 4>(Method::packed)...};
-  static constexpr Conversions kConversions[] = {{widen_block<F, T>, finish<F, T>}...};
+template <class F, class T, int kWidth>
+constexpr MicroKernel packed_int4_kernel() {
+  MicroKernel kernel = packed_kernel<Widening<F, T>, T, T, kWidth>();
+  kernel.weights = Weights::int4;
+  kernel.run = kNibbleGrain;
+  kernel.pack_b = pack_nibbles<F, T, kWidth>;
+  return kernel;
+}
+
+// A block of int4 weights is contiguous along k, so the kernel that reads it in place is a `dot`.
+template <class F, class T>
+constexpr MicroKernel dot_int4_kernel() {
+  constexpr int kRows = F::kRegisters > 16 ? 4 : 2;
+  MicroKernel kernel = kernel_for<Widening<F, T>, T, T, 4>(Method::dot);
+  kernel.weights = Weights::int4;
+  kernel.rows = kRows;
+  kernel.cols = 4 * kernel.lanes;
+  kernel.grain = kernel.run = kNibbleGrain;
+  kernel.pack_a = pack_rows<F, T, kNibbleGrain>;
+  kernel.b_in_place = {ByHeight<kRows>::template kNibble<F, T>};
+  return kernel;
+}
+
+// Not std::array, whose functions two families would emit under one name.
+template <std::size_t kSize>
+struct Kernels {
+  MicroKernel all[kSize];
+
+  template <std::size_t kMore>
+  constexpr Kernels<kSize + kMore> operator+(const Kernels<kMore>& more) const {
+    Kernels<kSize + kMore> both{};
+    for (std::size_t i = 0; i < kSize + kMore; ++i)
+      both.all[i] = i < kSize ? all[i] : more.all[i - kSize];
+    return both;
+  }
 };
 
-// A family that serves every plan and type by widening.
+// Only plain floats have every width, since each takes long to compile. All else has this one, and
+// the next wider `packed` tile or the widest `dot` tile.
+template <class F>
+constexpr int kNarrow = F::kRegisters > 16 ? 3 : 2;
+
+template <class P, class A, class B>
+constexpr Kernels<2> kPacked{{packed_kernel<P, A, B, kNarrow<typename P::Family>>(),
+                              packed_kernel<P, A, B, kNarrow<typename P::Family> + 1>()}};
+
+template <class P, class A, class B>
+constexpr Kernels<2> kDots{
+    {dot_kernel<P, A, B, kNarrow<typename P::Family>>(), dot_kernel<P, A, B, kMaxWidth>()}};
+
+template <class F, class T, int kWidth>
+constexpr Kernels<3> kOfWidth{{dot_kernel<Widening<F, T>, T, T, kWidth>(),
+                               stream_kernel<F, T, kWidth>(),
+                               packed_kernel<Widening<F, T>, T, T, kWidth>()}};
+
+template <class F, class T>
+constexpr auto kPlain = kOfWidth<F, T, 2> + kOfWidth<F, T, 3> + kOfWidth<F, T, 4>;
+
+// The `dot` tiles of int8 weights are the same for every type of a.
+template <class F, class T>
+constexpr auto kForWeights =
+    kDots<Widening<F, float>, T, std::int8_t> + kPacked<Widening<F, T>, T, std::int8_t> +
+    Kernels<3>{{dot_int4_kernel<F, T>(), packed_int4_kernel<F, T, kNarrow<F>>(),
+                packed_int4_kernel<F, T, kNarrow<F> + 1>()}};
+
+template <class P, class A, class B = std::int8_t>
+constexpr auto kDotsAndPacked = kDots<P, A, B> + kPacked<P, A, B>;
+
+template <class F>
+constexpr auto kInQuads = kDotsAndPacked<Quads<F, std::int8_t>, std::int8_t> +
+                          kDotsAndPacked<Quads<F, std::uint8_t>, std::uint8_t>;
+
+// `Outer` is the inner product of the `packed` tiles.
+template <class F, class Outer = Pairs<F>>
+constexpr auto kInPairs = kDots<Pairs<F>, BFloat16, BFloat16> + kPacked<Outer, BFloat16, BFloat16> +
+                          kPacked<Outer, BFloat16, std::int8_t>;
+
+template <class F>
+constexpr auto kForEveryType =
+    kPlain<F, float> + kPlain<F, BFloat16> + kPlain<F, Float16> + kPlain<F, double> +
+    kForWeights<F, float> + kForWeights<F, BFloat16> + kForWeights<F, Float16> +
+    kDotsAndPacked<Shorts<F>, std::int8_t> + kDotsAndPacked<Shorts<F>, std::uint8_t>;
+
+template <class F, class... T>
+constexpr Conversions kConversions[] = {{widen_block<F, T>, finish<F, T>}...};
+
+// A family that serves every type by widening it.
 template <class F>
 constexpr Isa widening_family(const char* name, Features needs) {
-  using Kernels = WideningKernels<F, float, BFloat16, Float16, double>;  // in the order of DType
   return {name,
           needs,
-          Kernels::kAll,
-          std::size(Kernels::kAll),
-          Kernels::kConversions,
+          kForEveryType<F>.all,
+          std::size(kForEveryType<F>.all),
+          kConversions<F, float, BFloat16, Float16, double>,  // in the order of DType
           nullptr,
           &kAttentionSteps<F>};
 }
 
 // A family that has `kernels`, and leaves all else to `base`, whose features `needs` includes.
-template <std::size_t kCount>
+template <std::size_t kSize>
 constexpr Isa family_extending(const Isa& base, const char* name, Features needs,
-                               const MicroKernel (&kernels)[kCount]) {
-  return {name, needs, kernels, kCount, nullptr, &base};
+                               const Kernels<kSize>& kernels,
+                               const attention::PairSteps* attention_in_pairs = nullptr) {
+  return {name, needs, kernels.all, kSize, nullptr, &base, nullptr, attention_in_pairs};
 }
 
 }  // namespace gt::simd

@@ -6,7 +6,7 @@
 namespace gt::simd {
 
 template <class F, class T, Index kGrain>
-void pack_rows(const Block& block, Index rows, Index depth, const PackedRow* to) {
+void pack_rows(const Block& block, Index rows, Index depth, PackedRow* to) {
   const auto from = matrix_of<const T>(block);
   constexpr Index kStep = kLanes<F, T>;
   const auto place = [&](Index i, Index p) {

@@ -51,6 +51,17 @@ GT_INLINE V exchange(V a, V b) {
   return shuffle<Exchange<V, kRun, kHalf>>(a, b, std::make_integer_sequence<int, kCount<V>>{});
 }
 
+template <int kFirst>
+struct EveryOther {
+  GT_INLINE static constexpr int lane(int i) { return 2 * i + kFirst; }
+};
+
+// The even (0) or odd (1) lanes of a, and then those of b.
+template <int kFirst, class V>
+GT_INLINE V every_other(V a, V b) {
+  return shuffle<EveryOther<kFirst>>(a, b, std::make_integer_sequence<int, kCount<V>>{});
+}
+
 // Of two vectors of two groups each: (0 1) (2 3) becomes (0 2) (1 3), and back.
 template <class V>
 GT_INLINE void swap_middles(V& low, V& high) {
@@ -95,6 +106,29 @@ GT_INLINE V fold_groups(V value) {
   } else {
     return fold_groups<V, kRun / 2>(value + exchange<kRun, 1>(value, value));
   }
+}
+
+template <class V, int kRun>
+struct Partner {
+  GT_INLINE static constexpr int lane(int i) { return i ^ kRun; }
+};
+
+// Combines all lanes into each. The order of `combine`'s arguments must not matter.
+template <class V, int kRun = kCount<V> / 2, class Combine>
+GT_INLINE V across_lanes(V value, const Combine& combine) {
+  if constexpr (kRun == 0) {
+    return value;
+  } else {
+    const V other =
+        shuffle<Partner<V, kRun>>(value, value, std::make_integer_sequence<int, kCount<V>>{});
+    return across_lanes<V, kRun / 2>(combine(value, other), combine);
+  }
+}
+
+// The sum of all lanes, in each.
+template <class V>
+GT_INLINE V total_of(V value) {
+  return across_lanes(value, [](V a, V b) __attribute__((always_inline)) { return a + b; });
 }
 
 // Lane i of the result is the sum of all lanes of of[i], for one group's worth of vectors.

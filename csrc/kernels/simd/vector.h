@@ -54,6 +54,8 @@ struct Vectors {
   using Floats = typename VectorOf<float, kBytes>::Type;
   using Doubles = typename VectorOf<double, kBytes>::Type;
   using Words = typename VectorOf<std::uint32_t, kBytes>::Type;
+  using Ints = typename VectorOf<std::int32_t, kBytes>::Type;
+  using Shorts = typename VectorOf<std::int16_t, kBytes>::Type;
   using HalfWords = typename VectorOf<std::uint16_t, kBytes / 2>::Type;
 
   // Steps along k in the outer tile's loop body. The time to compile a family grows with it.
@@ -73,6 +75,36 @@ struct Vectors {
   GT_INLINE static void store(float* to, Floats value) { write(to, value); }
   GT_INLINE static void store(double* to, Doubles value) { write(to, value); }
 
+  GT_INLINE static Words load(const Int32* from) { return read<Words>(from); }
+  GT_INLINE static void store(Int32* to, Words value) { write(to, value); }
+
+  // Bytes, signed or not, each in a lane of 16 or of 32 bits.
+  template <class Byte>
+  GT_INLINE static Shorts load_shorts(const Byte* from) {
+    return __builtin_convertvector(read<typename VectorOf<Byte, kBytes / 2>::Type>(from), Shorts);
+  }
+
+  template <class Byte>
+  GT_INLINE static Ints load_ints(const Byte* from) {
+    const auto shorts =
+        __builtin_convertvector(read<typename VectorOf<Byte, kBytes / 4>::Type>(from),
+                                typename VectorOf<std::int16_t, kBytes / 2>::Type);
+    return __builtin_convertvector(shorts, Ints);
+  }
+
+  // The lowest four bits of each lane, less kLess.
+  template <int kLess>
+  GT_INLINE static Floats low_nibbles(Ints bits) {
+    return __builtin_convertvector((bits & 15) - kLess, Floats);
+  }
+
+  // Adds to each lane both products of a pair of int16.
+  GT_INLINE static void multiply_add_shorts(Words& sum, Words a, Words b) {
+    const auto low = [](Words pairs) { return bits_as<Ints>(pairs << 16U) >> 16; };
+    const auto high = [](Words pairs) { return bits_as<Ints>(pairs) >> 16; };
+    sum += bits_as<Words>(low(a) * low(b) + high(a) * high(b));
+  }
+
   GT_INLINE static Floats load(const BFloat16* from) {
     return bits_as<Floats>(__builtin_convertvector(read<HalfWords>(from), Words) << 16U);
   }
@@ -90,7 +122,6 @@ struct Vectors {
 
   // `widen`, for all lanes at once.
   GT_INLINE static Floats load(const Float16* from) {
-    using Ints = typename VectorOf<std::int32_t, kBytes>::Type;
     const auto bits = __builtin_convertvector(read<HalfWords>(from), Words);
     const auto rest = bits_as<Ints>(bits & 0x7fffU);
     const Ints large = (rest << 13) + ((127 - 15) << 23);
@@ -112,6 +143,16 @@ using Vec = typename VectorOf<Acc<T>, F::kBytes>::Type;
 
 template <class F, class T>
 constexpr Index kLanes = F::kBytes / sizeof(Acc<T>);
+
+// F::load, for int8 weights too.
+template <class F, class T>
+GT_INLINE Vec<F, T> load_widened(const T* from) {
+  if constexpr (std::is_same_v<T, std::int8_t>) {
+    return __builtin_convertvector(F::load_ints(from), typename F::Floats);
+  } else {
+    return F::load(from);
+  }
+}
 
 template <class F, class T>
 constexpr bool kLoadsTwo = F::kLoadsTwo && std::is_same_v<T, BFloat16>;

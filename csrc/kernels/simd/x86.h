@@ -21,6 +21,41 @@ struct AvxVectors : Vectors<kSize> {
     }
     sum = result;
   }
+
+  template <class V>
+  GT_INLINE static void multiply_add_shorts(V& sum, V a, V b) {
+    V result = sum;
+    V products;
+    asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+                 : "+v"(result), "=&v"(products)
+                 : "v"(a), "v"(b));
+    sum = result;
+  }
+
+  // The compiler would widen bytes half a vector at a time.
+  template <class Byte>
+  GT_INLINE static auto load_shorts(const Byte* from) {
+    const auto& bytes = *reinterpret_cast<const char (*)[kSize / 2]>(from);
+    typename Vectors<kSize>::Shorts value;
+    if constexpr (std::is_signed_v<Byte>) {
+      asm volatile("vpmovsxbw %1, %0" : "=v"(value) : "m"(bytes));
+    } else {
+      asm volatile("vpmovzxbw %1, %0" : "=v"(value) : "m"(bytes));
+    }
+    return value;
+  }
+
+  template <class Byte>
+  GT_INLINE static auto load_ints(const Byte* from) {
+    const auto& bytes = *reinterpret_cast<const char (*)[kSize / 4]>(from);
+    typename Vectors<kSize>::Ints value;
+    if constexpr (std::is_signed_v<Byte>) {
+      asm volatile("vpmovsxbd %1, %0" : "=v"(value) : "m"(bytes));
+    } else {
+      asm volatile("vpmovzxbd %1, %0" : "=v"(value) : "m"(bytes));
+    }
+    return value;
+  }
 };
 
 }  // namespace gt::simd

@@ -25,15 +25,13 @@ class AttentionOperator final : public Operator {
       if (bucket.low[axis] > 2) widen(bucket, axis);
     }
     if (call.m == 1) bucket.low[2] = 1, bucket.key.high[2] = kMostTokens;
-    Index& rest = bucket.key.rest = mode.threads;
-    const auto add = [&](auto value, Index values) {
-      rest = rest * values + static_cast<Index>(value);
-    };
-    for (const Index heads : {call.heads, call.kv_heads}) add(heads - 1, kMostHeads);
-    for (const bool flag : {call.causal, call.backward, mode.onednn}) add(flag, 2);
-    add(call.masking, 4);
-    add(call.dtype, 4);
-    add(mode.precision, 4);
+    Key& key = bucket.key;
+    key.rest = mode.threads;
+    for (const Index heads : {call.heads, call.kv_heads}) key.add(heads - 1, kMostHeads);
+    for (const bool flag : {call.causal, call.backward, mode.onednn}) key.add(flag, 2);
+    key.add(call.masking, 4);
+    key.add(call.dtype, 4);
+    key.add(mode.precision, 4);
     return bucket;
   }
 

@@ -54,6 +54,7 @@ inline Index gpu_key(const Gemm& gemm, const Mode& mode) {
   if (!a || !b || !d) return std::nullopt;
   // Tokens are rows, except in a weight's gradient, where a is by columns and they are summed over.
   const int tokens = *a == 1 ? 3 : 1;
+  wide = wide && gemm.weights != Weights::int4;  // whose n and k cannot be just any size
   Bucket bucket{{gemm.sizes(), 0, Op::gemm}, gemm.sizes()};
   auto& [key, low] = bucket;
   if (mode.gpu >= 0) {
@@ -73,10 +74,13 @@ inline Index gpu_key(const Gemm& gemm, const Mode& mode) {
       exact = true;
     }
   }
-  const Index flags = (gemm.beta != 0 ? 2 : 0) + (mode.onednn ? 1 : 0);
-  key.rest = Index{mode.threads} * 2 + (exact ? 1 : 0);
-  key.rest = ((key.rest * 4 + *a) * 4 + *b) * 4 + *d;
-  key.rest = ((key.rest * 4 + static_cast<Index>(gemm.dtype)) * 4 + flags) * 4 + mode.precision;
+  key.rest = mode.threads;
+  for (const bool flag : {exact, gemm.beta != 0, mode.onednn, gemm.is_mv}) key.add(flag, 2);
+  for (const Index layout : {*a, *b, *d}) key.add(layout, 4);
+  key.add(gemm.dtype, 16);
+  key.add(gemm.weights, 4);
+  key.add(gemm.nibbles.group, 512);
+  key.add(mode.precision, 4);
   return bucket;
 }
 

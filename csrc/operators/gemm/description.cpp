@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "operators/gemm/buckets.h"
+#include "operators/gemm/integers.h"
 #include "operators/gemm/reference.h"
 
 namespace gt {
@@ -47,19 +48,27 @@ class GemmOperator final : public Operator {
     return 3e-6 + size * (gemm.flops() / (aligned ? 1e15 : 2.5e14) + elements / 2e12);
   }
 
-  // a, b, the bias and the output.
+  // a, b, the bias or the scales, and the output. Scales keep the weights as small as any other b.
   [[nodiscard]] std::vector<Operand> operands_of(Problem& problem) const override {
     Gemm& gemm = as_gemm(problem);
-    const auto operand = [&](View& view, Index elements) {
-      return Operand{&view.data, elements * size_of(gemm.dtype), gemm.dtype, &view == &gemm.d};
+    const auto operand = [&](void*& data, Index elements, DType dtype, double magnitude = 1) {
+      return Operand{&data, elements * size_of(dtype), dtype, &data == &gemm.d.data, magnitude};
     };
-    return {operand(gemm.a, gemm.a.extent(gemm.batch, gemm.m, gemm.k)),
-            operand(gemm.b, gemm.b.extent(gemm.batch, gemm.k, gemm.n)),
-            operand(gemm.c, gemm.beta == 0 ? 0 : gemm.c.extent(1, 1, gemm.n)),
-            operand(gemm.d, gemm.d.extent(gemm.batch, gemm.m, gemm.n))};
+    std::vector operands{
+        operand(gemm.a.data, gemm.a.extent(gemm.batch, gemm.m, gemm.k), gemm.dtype),
+        operand(gemm.b.data, gemm.b.extent(gemm.batch, gemm.k, gemm.n), gemm.b_dtype()),
+        operand(gemm.c.data, gemm.reads_c() ? gemm.c.extent(1, gemm.is_mv ? gemm.m : 1, gemm.n) : 0,
+                gemm.dtype, gemm.weights == Weights::int8 ? 1.0 / 128 : 1),
+        operand(gemm.d.data, gemm.d.extent(gemm.batch, gemm.m, gemm.n), gemm.d_dtype())};
+    if (Nibbles& b = gemm.nibbles; gemm.weights == Weights::int4) {
+      operands[1] = operand(b.data, gemm.k * gemm.n / 2, DType::uint8);
+      operands[2] = operand(b.scales, gemm.k / b.group * gemm.n * 2, gemm.dtype, 1.0 / 8);
+    }
+    return operands;
   }
 
   [[nodiscard]] std::unique_ptr<Reference> reference_for(const Problem& problem) const override {
+    if (is_integer(problem.dtype)) return integer_reference(as_gemm(problem));
     return std::make_unique<GemmReference>(as_gemm(problem));
   }
 };

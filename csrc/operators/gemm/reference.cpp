@@ -24,6 +24,33 @@ T& element(const View& view, Index batch, Index i, Index j) {
   return static_cast<T*>(view.data)[view.offset(batch, i, j)];
 }
 
+// Column j of b as it stands for numbers: b itself, or its quantized weights with their scales.
+template <class T>
+void read_column(const Gemm& gemm, Index batch, Index j, double* to) {
+  const Index k = gemm.k;
+  if (gemm.weights == Weights::int4) {
+    const Nibbles& b = gemm.nibbles;
+    const Nibbles::Column column = b.column(j);
+    for (Index first = 0; first < k; first += b.group) {
+      const T* const both = static_cast<const T*>(b.scales) + (first / b.group * gemm.n + j) * 2;
+      const double scale = widen(both[0]);
+      const double zero = widen(both[1]);
+      for (Index p = first; p < first + b.group; ++p) to[p] = (column.at(p) - 8) * scale + zero;
+    }
+  } else if (gemm.weights == Weights::int8) {
+    const double scale = widen(element<T>(gemm.c, 0, 0, j));
+    const std::int8_t* const column = &element<std::int8_t>(gemm.b, 0, 0, j);
+    for (Index p = 0; p < k; ++p) to[p] = column[p] * scale;
+  } else {
+    for (Index p = 0; p < k; ++p) to[p] = widen(element<T>(gemm.b, batch, p, j));
+  }
+}
+
+// A quantized multiply has no scalars.
+CallKind kind_for(const Gemm& gemm, CallKind call) {
+  return gemm.is_quantized() ? CallKind::plain : call;
+}
+
 // What d holds before a scaled call: never zero, and exact in every type.
 double initial(Index batch, Index i, Index j) {
   return (static_cast<int>((batch * 29 + i * 53 + j * 37) & 127) * 2 - 127) / 128.0;
@@ -88,7 +115,12 @@ void GemmReference::project(const Gemm& gemm) {
         sums[p] += weights_[j] * widen(element<T>(b, batch, p, j));
       };
       for (Index j = segment * segment_; gemm.b.row == 1 && j < end; ++j) {
-        for (Index p = 0; p < k; ++p) add(p, j);
+        if (gemm.weights == Weights::plain) {
+          for (Index p = 0; p < k; ++p) add(p, j);
+        } else {
+          read_column<T>(gemm, batch, j, row.data());
+          for (Index p = 0; p < k; ++p) sums[p] += weights_[j] * row[p];
+        }
       }
       for (Index p = 0; gemm.b.row != 1 && p < k; ++p) {
         for (Index j = segment * segment_; j < end; ++j) add(p, j);
@@ -107,10 +139,9 @@ void GemmReference::project(const Gemm& gemm) {
       return static_cast<Index>(std::abs(noise(spot * 3 + axis)) * static_cast<double>(size - 1));
     };
     Spot at{pick(gemm.batch, 0), pick(gemm.m, 1), pick(gemm.n, 2), 0};
-    for (Index p = 0; p < k; ++p) {
-      at.product += double{widen(element<T>(gemm.a, at.batch, at.row, p))} *
-                    widen(element<T>(gemm.b, at.batch, p, at.col));
-    }
+    read_column<T>(gemm, at.batch, at.col, row.data());
+    for (Index p = 0; p < k; ++p)
+      at.product += widen(element<T>(gemm.a, at.batch, at.row, p)) * row[p];
     spots_.push_back(at);
   }
 }
@@ -119,7 +150,7 @@ void GemmReference::prepare(Problem& problem, CallKind call) const {
   Gemm& gemm = as_gemm(problem);
   const Index bytes = gemm.d.extent(gemm.batch, gemm.m, gemm.n) * size_of(gemm.dtype);
   std::memset(gemm.d.data, kNan, bytes);
-  if (call == CallKind::plain) return;
+  if (kind_for(gemm, call) == CallKind::plain) return;
   gemm.alpha = kAlpha;
   gemm.beta = kBeta;
   gemm.c = gemm.d;
@@ -190,8 +221,8 @@ Finding GemmReference::check(const Problem& problem, CallKind call) const {
   const Gemm& gemm = as_gemm(problem);
   const Index extent = gemm.d.extent(gemm.batch, gemm.m, gemm.n);
   if (extent == 0) return {};
-  Finding finding =
-      with_type(gemm.dtype, [&](auto type) { return compare<decltype(type)>(gemm, call); });
+  Finding finding = with_type(
+      gemm.dtype, [&](auto type) { return compare<decltype(type)>(gemm, kind_for(gemm, call)); });
   if (!finding.ok() || extent == gemm.batch * gemm.m * gemm.n) return finding;
   const auto* bytes = static_cast<const unsigned char*>(gemm.d.data);
   if (std::all_of(bytes, bytes + extent * size_of(gemm.dtype), [](int b) { return b == kNan; })) {

@@ -5,7 +5,6 @@ It changes nothing, and looks a problem up as the hook does: by name, and then b
 
 import contextlib
 from collections.abc import Iterator
-from itertools import product
 
 import msgspec
 
@@ -15,14 +14,12 @@ from tuned.daemon.queue.runner import Runner
 from tuned.daemon.service import Service
 from tuned.daemon.store.task import Task
 from tuned.errors import BadInput, Refused
-from tuned.operators.attention import DTYPES, MASKS
 from tuned.problem import Problem
 from tuned.protocol import Ban, Explanation, Question, Standing, Submission
 from tuned.results import DEFAULT, Environment, Mode, Result, Span, digest, fingerprint_of
 from tuned.units import counted
 
 _MOST_RELATED = 8
-_COMMON_DTYPES = ("float32", "bfloat16", "float16", "float64")
 _WAIT = "Run `gemm-tuned wait` to have it done now."
 
 
@@ -74,12 +71,11 @@ def _flags(problem: Problem) -> list[str]:
         f"--dtype {problem.dtype}": problem.dtype != "float32",
         f"--batch {problem.batch}": problem.batch != 1,
         "--bias": problem.bias,
-        f"--heads {problem.heads}": problem.heads,
-        f"--kv-heads {problem.kv_heads}": problem.kv_heads != problem.heads,
         "--causal": problem.causal,
-        f"--mask {problem.mask}": problem.mask,
         "--backward": problem.backward,
     }
+    settings = problem.operator.settings(problem).items()
+    flags |= {f"--{name.replace('_', '-')} {value}": True for name, value in settings}
     return [flag for flag, applies in flags.items() if applies]
 
 
@@ -284,21 +280,10 @@ class _Inquiry:
                 return msgspec.structs.replace(told, related=related)
         return None
 
-    def _variants(self) -> Iterator[Problem]:
-        """What a shape turns into when an option is left out, or given by mistake."""
-        batch, m, n, k = self._problem.sizes
-        if self._problem.op == "attention":
-            for dtype, causal, mask in product(DTYPES, (False, True), (msgspec.UNSET, *MASKS)):
-                yield msgspec.structs.replace(self._problem, dtype=dtype, causal=causal, mask=mask)
-            return
-        for make, dtype, bias in product(
-            (Problem.linear, Problem.mm), _COMMON_DTYPES, (False, True)
-        ):
-            yield make(m, n, k, dtype, batch=batch, bias=bias)
-
     def _never_asked(self) -> Explanation:
         problem, here, advice = self._problem, self._device.environment, self._how_to_tune()
-        found = ((each, result) for each in self._variants() for result in self._stored(each))
+        variants = problem.operator.variants(problem)
+        found = ((each, result) for each in variants for result in self._stored(each))
         if others := {result.key: (each, result) for each, result in found}:
             likely, _ = next(iter(others.values()))
             return self._say(

@@ -84,7 +84,7 @@ class Gpu(Hardware):
 
     def refusal(self, problem: Problem, config: Config) -> str | None:
         if not problem.operator.runs_on_gpus:
-            return f"{problem.op} is tuned only on the CPU"
+            return f"{problem.operator.name} is tuned only on the CPU"
         if 0 in problem.sizes:
             return "it is empty, so no kernel would run"
         try:

@@ -18,7 +18,7 @@ from tuned.daemon.store.task import Task
 from tuned.machine import host
 from tuned.machine.files import file_stamp
 from tuned.orders import LIGHT, Method, Ready, library_names
-from tuned.problem import ITEM_SIZES, Problem
+from tuned.problem import Problem
 from tuned.results import Environment, Mode, Result, digest, largest_of
 
 _LARGEST_ROTATION = 512 * 2**20
@@ -155,7 +155,7 @@ class Cpu(Hardware):
         self._digests: dict[str, tuple[object, str]] = {}
 
     def refusal(self, problem: Problem, config: Config) -> str | None:
-        if ITEM_SIZES[problem.dtype] == 1 or problem.out_dtype or problem.tf32:
+        if problem.out_dtype or problem.tf32:
             what = "tf32" if problem.tf32 else f"{problem.dtype} to {problem.out_dtype}"
             return f"the CPU does not multiply {what}: choose another dtype"
         if problem.alignment:

@@ -16,8 +16,8 @@ from tuned.errors import BadInput
 from tuned.formats import cells
 from tuned.formats.grammar import Defaults
 from tuned.formats.tables import cutlass
-from tuned.operators.description import ATTENTION_OPTIONS
-from tuned.problem import FLOAT8, Problem
+from tuned.operators.description import ATTENTION_OPTIONS, CONV_OPTIONS
+from tuned.problem import FLOAT8, Op, Problem
 
 Settings = dict[str, Any]
 
@@ -59,6 +59,11 @@ def _scaling(name: str, text: str) -> Settings:
     return {"scaling": _plain(text).removeprefix("per").removesuffix("wise")}
 
 
+def _weights(name: str, text: str) -> Settings:
+    """Other cells under that heading may count a model's weights, or name their file."""
+    return {"weights": text.lower()} if text.lower() in ("int8", "int4") else {}
+
+
 def _op_or_type(name: str, text: str) -> Settings:
     if op := _OPS.get(text.lower()):
         return {"op": op}
@@ -93,7 +98,14 @@ def _only(plain: str, advice: str) -> Column:
 
 _SAME_TYPE = "the type of "
 _OFF = ("none", "no", "n", "false", "f", "0", "-")
-_OPS = {"linear": "linear", "mm": "mm", "bmm": "mm", "attention": "attention", "sdpa": "attention"}
+_OPS = {op: op for op in get_args(Op)} | {"bmm": "mm", "sdpa": "attention", "addmv": "mv"}
+# Beside another op, a column such as "heads", "width" or "kernel" only describes the model or the run.
+_OWN_COLUMNS = {
+    "attention": ATTENTION_OPTIONS,
+    "conv1d": CONV_OPTIONS,
+    "conv2d": CONV_OPTIONS,
+    "int4": ("group_size",),
+}
 # A benchmark's table may have its times under "tf32", and its speed-ups under "scaling".
 _MEASUREMENT = re.compile(r"(?![01](\.0)?$)\d[\d.,]* ?[x%]?")
 _NOT_TUNED = "is not tuned: remove the column to tune the plain multiply"
@@ -102,6 +114,11 @@ _FIELDS = {field.name: _of_field(field) for field in msgspec.structs.fields(Prob
 _FIELDS["mask"] = Column(
     lambda _, text: {} if text.lower() in _OFF else {"mask": text.lower()}, "mask"
 )
+_FIELDS["weights"] = Column(_weights, "weights")
+_FIELDS["channels_last"] = _giving("channels_last", cells.channels_last)
+_FIELDS |= {
+    name: _giving(name, cells.pair) for name in ("kernel_size", "stride", "padding", "dilation")
+}
 _TYPE = "(?:d|data)?type"
 _OUT = "(?:out|output|result|c|d)"
 # Headings are matched in lower case, without marks or spaces. The first match counts.
@@ -113,6 +130,9 @@ _PATTERNS = {
     "(n|num)(kv|keyvalue)heads|hkv": _FIELDS["kv_heads"],
     "iscausal": _FIELDS["causal"],
     "(attn|attention|has)mask|masktype": _FIELDS["mask"],
+    "kernel|ksize": _FIELDS["kernel_size"],
+    "strides": _FIELDS["stride"],
+    "pad": _FIELDS["padding"],
     "isbackward|bwd": _FIELDS["backward"],
     "batch(size|count|es)|(n|num)batch(es)?": _FIELDS["batch"],
     "(has|use|with|add)bias|biasvector": _FIELDS["bias"],
@@ -123,7 +143,7 @@ _PATTERNS = {
     "(w|weight)strides": _FIELDS["b_strides"],
     f"{_OUT}strides": _FIELDS["out_strides"],
     "type|kind|prec(ision)?|format|operator|opname|optype": Column(_op_or_type),
-    "operation": Column(lambda name, text: _op_or_type(name, text) | {"kernel": text.lower()}),
+    "operation": Column(lambda name, text: _op_or_type(name, text) | {"operation": text.lower()}),
     "opclass": Column(lambda _, text: {"unit": text.lower()}),
     "[abcd]": Column(_operand),
     f"compute{_TYPE}": Column(lambda _, text: {"tf32": True} if "tf32" in text.lower() else {}),
@@ -177,9 +197,18 @@ def row_reader(headings: list[str], defaults: Defaults) -> Callable[[list[str]],
     """Raises BadInput for a header under which no row can be read."""
     columns = columns_of(headings)
     every = [(i, headings[i], column) for i, column in enumerate(columns) if column]
-    used = [each for each in every if each[2].field not in ATTENTION_OPTIONS]
+    owned = {field for fields in _OWN_COLUMNS.values() for field in fields}
+    used = [each for each in every if each[2].field not in owned]
+    with_own = {
+        owner: used + [each for each in every if each[2].field in fields]
+        for owner, fields in _OWN_COLUMNS.items()
+    }
     _check(headings, [(name, column.field) for _, name, column in used if column.field])
-    needed = 1 + max(i for i, name, column in used if column.field or _plain(name) == "b")
+    needed = 1 + max(
+        i
+        for i, name, column in used
+        if column.field not in (None, "weights") or _plain(name) == "b"
+    )
     usual = defaults.fields()
 
     def settings(row: list[str], used: list[tuple[int, str, Column]]) -> Settings:
@@ -200,9 +229,9 @@ def row_reader(headings: list[str], defaults: Defaults) -> Callable[[list[str]],
         if len(row) < needed or any(row[len(headings) :]):
             raise BadInput(f"it has {len(row)} cells, and the header has {len(headings)}")
         given = settings(row, used)
-        # Beside a multiply, a column such as "heads" only describes the model.
-        if given.get("op", defaults.op) == "attention":
-            given = settings(row, every)
+        owner = given.get("weights", defaults.weights) or given.get("op", defaults.op)
+        if owner in with_own:
+            given = settings(row, with_own[owner])
         return (
             Problem(**usual | given)
             if given.keys() <= _FIELDS.keys()

@@ -40,8 +40,8 @@ def problem(given: dict[str, Any], fields: dict[str, Any], usual: dict[str, Any]
     a, b, out = given["a"], given["b"], given.get("d") or given.get("c")
     more = usual | fields
     m, n, k, batch, op = (more.pop(name) for name in ("m", "n", "k", "batch", "op"))
-    if op == "attention":
-        raise BadInput("columns A and B describe a multiply, and the op is attention: remove one")
+    if op not in ("linear", "mm"):
+        raise BadInput(f"columns A and B describe a multiply, and the op is {op}: remove one")
     left = View.compact((batch, m, k), bool(a.by_columns))
     right = View.compact((batch, k, n), op == "linear" if b.by_columns is None else b.by_columns)
     if out and out.by_columns:
@@ -49,7 +49,7 @@ def problem(given: dict[str, Any], fields: dict[str, Any], usual: dict[str, Any]
 
     types = {"dtype": a.dtype, "b_dtype": b.dtype} | ({"out_dtype": out.dtype} if out else {})
     if a.dtype == "float32" and "tensorop" in given.get("unit", ""):
-        if _ROUNDS_TO_16_BITS.search(given.get("kernel", "")):
+        if _ROUNDS_TO_16_BITS.search(given.get("operation", "")):
             raise BadInput("its kernel rounds float32 to 16 bits, which is not tuned")
         more["tf32"] = True
     for name, dtype in types.items():

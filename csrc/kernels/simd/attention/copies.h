@@ -11,17 +11,6 @@ GT_INLINE T* row_of(const attention::Rows& rows, Index i) {
   return reinterpret_cast<T*>(rows.at[i]) + rows.first * rows.step;
 }
 
-// Combines all lanes into each.
-template <class V, int kRun = kCount<V> / 2, class Combine>
-GT_INLINE V across_lanes(V value, const Combine& combine) {
-  if constexpr (kRun == 0) {
-    return value;
-  } else {
-    const V both = combine(exchange<kRun, 0>(value, value), exchange<kRun, 1>(value, value));
-    return across_lanes<V, kRun / 2>(both, combine);
-  }
-}
-
 // A value times 0 is NaN unless the value is finite, and a sum keeps that.
 template <class F>
 struct FiniteCheck {
@@ -36,9 +25,7 @@ struct FiniteCheck {
     sum += value * 0;
     return value;
   }
-  [[nodiscard]] bool passed() const {
-    return across_lanes(sum, [](V a, V b) { return a + b; })[0] == 0;
-  }
+  [[nodiscard]] bool passed() const { return total_of(sum)[0] == 0; }
 };
 
 template <class F, class T>
@@ -103,6 +90,21 @@ void load_turned(const attention::Rows& rows, float factor, bool adds, attention
       for (int v = 0; v < kStep; ++v) {
         if (j + v >= done) put(j + v, square[v]);
       }
+    }
+  }
+}
+
+// Rounds halves away from zero. A NaN may be lost, but not one that was a bfloat16, and that of a
+// weight has already reached its query's total.
+template <class F>
+void pair_rows(attention::Floats of, Index rows, Index vectors) {
+  using Words = typename F::Words;
+  for (Index i = 0; i < rows; i += 2) {
+    const float* const from = of.data + i * of.stride;
+    float* const to = of.data + i / 2 * of.stride;
+    for (Index j = 0; j < vectors * kCount<Words>; j += kCount<Words>) {
+      const Words second = i + 1 < rows ? read<Words>(from + of.stride + j) : Words{};
+      write(to + j, (read<Words>(from + j) + 0x8000U) >> 16U | ((second + 0x8000U) & 0xffff0000U));
     }
   }
 }

@@ -10,6 +10,12 @@ namespace gt::simd {
 // Steps along the depth between two turns of the prefetcher.
 constexpr int kAttentionRun = attention::kStreams;
 
+// F is the family, or for pairs a struct derived from it that has `multiply_add_pairs`.
+template <class F, class = void>
+constexpr bool kHasPairs = false;
+template <class F>
+constexpr bool kHasPairs<F, decltype(void(&F::multiply_add_pairs))> = true;
+
 template <class F, class T, int kRows, int kVectors>
 void product_tile(const attention::Product& of, Index row, Index col, Prefetcher& ahead) {
   using V = Vec<F, float>;
@@ -27,9 +33,16 @@ void product_tile(const attention::Product& of, Index row, Index col, Prefetcher
     for (int v = 0; v < kVectors; ++v) line[v] = F::load(b + v * kCount<V>);
     GT_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      const V value = a[i * a_row] - V{};
+      using Words = typename F::Words;
+      const Words value = Words{} + read<std::uint32_t>(a + i * a_row);
       GT_UNROLL
-      for (int v = 0; v < kVectors; ++v) F::multiply_add(sums.of[i][v], value, line[v]);
+      for (int v = 0; v < kVectors; ++v) {
+        if constexpr (kHasPairs<F>) {
+          F::multiply_add_pairs(sums.of[i][v], value, bits_as<Words>(line[v]));
+        } else {
+          F::multiply_add(sums.of[i][v], bits_as<V>(value), line[v]);
+        }
+      }
     }
     a += a_step;
     b += b_step;
@@ -57,6 +70,8 @@ void product_tile(const attention::Product& of, Index row, Index col, Prefetcher
         F::multiply_add(sums.of[i][v], keep, F::load(c + i * stride + v * kCount<V>));
       }
     }
+  } else if constexpr (kHasPairs<F>) {
+    sums.scale(of.factor);
   }
   sums.store(c, stride);
 }

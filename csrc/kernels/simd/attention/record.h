@@ -21,4 +21,7 @@ constexpr attention::Steps kAttentionSteps{
     weigh<F>,
     conclude<F>};
 
+template <class F>
+constexpr attention::PairSteps kPairSteps{product<F, float>, pair_rows<F>};
+
 }  // namespace gt::simd

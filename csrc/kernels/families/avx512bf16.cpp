@@ -1,0 +1,24 @@
+// AVX-512 with BF16. Every processor that has it also has VNNI.
+#include "kernels/families/avx512.h"
+#include "kernels/simd/x86_dots.h"
+
+GT_DECLARE_FAMILY(avx512vnni)
+
+namespace gt::simd {
+namespace {
+
+struct Avx512Bf16 : Avx512 {
+  GT_INLINE static void multiply_add_pairs(Floats& sum, Words a, Words b) {
+    sum = vdpbf16ps(sum, a, b);
+  }
+};
+
+}  // namespace
+
+GT_DECLARE_FAMILY(avx512bf16)
+constexpr Isa gt_family_avx512bf16 =
+    family_extending(gt_family_avx512vnni, "avx512bf16",
+                     feature::kAvx512 | feature::kAvx512Vnni | feature::kAvx512Bf16,
+                     kInPairs<Avx512Bf16>, &kPairSteps<Avx512Bf16>);
+
+}  // namespace gt::simd

@@ -1,0 +1,14 @@
+// AVX-512 with VNNI, for integers.
+#include "kernels/families/avx512.h"
+#include "kernels/simd/vnni.h"
+
+GT_DECLARE_FAMILY(avx512)
+
+namespace gt::simd {
+
+GT_DECLARE_FAMILY(avx512vnni)
+constexpr Isa gt_family_avx512vnni =
+    family_extending(gt_family_avx512, "avx512vnni", feature::kAvx512 | feature::kAvx512Vnni,
+                     kInQuads<WithVnni<Avx512>>);
+
+}  // namespace gt::simd

@@ -1,0 +1,121 @@
+"""Convolutions through the real hook, against stock PyTorch and float64."""
+
+import copy
+import math
+
+import pytest
+import torch
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from support.winners import assert_as_accurate, hooked, outcome_of, stock, with_winners
+from torch.nn.functional import conv1d, conv2d, conv_transpose2d
+
+import tuned
+from tuned.buckets import bucket_of
+from tuned.hook.table import miss_of, tallies
+from tuned.results import subject_of
+
+DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
+# The kernel, the stride, the padding and the dilation.
+AXES = st.one_of(
+    st.sampled_from([(1, 1, 0, 1), (3, 1, 1, 1), (8, 8, 0, 1), (1, 2, 0, 1)]),
+    st.tuples(st.integers(1, 5), st.integers(1, 3), st.integers(0, 3), st.integers(1, 2)),
+)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def hook():
+    with hooked():
+        torch.manual_seed(0)
+        yield
+
+
+def random(shape, dtype, channels_last):
+    made = torch.randn(shape).to(dtype)
+    return made.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else made
+
+
+@pytest.mark.slow
+@settings(max_examples=400)
+@given(
+    st.lists(st.tuples(AXES, st.sampled_from([1, 2, 7, 17, 24])), min_size=1, max_size=2),
+    st.tuples(*[st.sampled_from(each) for each in ([1, 3], [1, 3, 20], [1, 5, 40])]),
+    st.sampled_from(DTYPES),
+    st.tuples(*[st.booleans()] * 4),
+    st.integers(0, 40),
+)
+def test_values_and_strides(axes, counts, dtype, flags, choice):
+    (batch, k, n), (has_bias, input_last, weight_last, is_slice) = counts, flags
+    assume(all(size + 2 * pad > spread * (kernel - 1) for (kernel, _, pad, spread), size in axes))
+    kernel, *options = zip(*(axis for axis, _ in axes), strict=True)
+    x = random((batch, k, *(size + is_slice for _, size in axes)), dtype, input_last)
+    x = x[(..., *[slice(int(is_slice), None)] * len(axes))]
+    weight = random((n, k, *kernel), dtype, weight_last and len(axes) == 2)
+    inputs = [x, weight, *([torch.randn(n).to(dtype)] * has_bias)]
+
+    def call(x, weight, bias=None):
+        return (conv1d, conv2d)[len(axes) - 1](x, weight, bias, *options)
+
+    got, calls = with_winners(lambda: call(*inputs), choice)
+    exact = stock(lambda: call(*(each.double() for each in inputs)))
+    assert calls == 1 or (k == 1 and input_last)
+    assert_as_accurate(got, stock(lambda: call(*inputs)), exact, math.sqrt(weight[0].numel()))
+
+
+@pytest.mark.parametrize("special", [math.inf, math.nan])
+def test_a_special_value_reaches_only_the_pixels_that_see_it(special):
+    x, weight = torch.randn(2, 4, 9, 9).half(), torch.randn(6, 4, 3, 3).half()
+    x[1, 2, 0, 8] = special
+    got, calls = with_winners(lambda: conv2d(x, weight, padding=1))
+    exact = stock(lambda: conv2d(x.double(), weight.double(), padding=1))
+    assert calls == 1
+    assert_as_accurate(got, stock(lambda: conv2d(x, weight, padding=1)), exact)
+
+
+def test_a_layer_still_learns_and_its_gradients_are_pytorchs():
+    layer, x = torch.nn.Conv2d(3, 8, 3, padding="same"), torch.randn(2, 3, 10, 10)
+    twin = copy.deepcopy(layer)
+    out, calls = with_winners(lambda: layer(x))
+    out.sum().backward()
+    stock(lambda: twin(x).sum().backward())
+    assert calls == 1 and torch.equal(layer.weight.grad, twin.weight.grad)
+
+
+def test_other_convolutions_and_errors_are_left_to_pytorch():
+    x, weight = torch.randn(1, 4, 6, 6), torch.randn(4, 4, 3, 3)
+    with_winners(lambda: conv2d(x, weight))
+    for call in (
+        lambda: conv2d(x, weight[:, :2], groups=2),
+        lambda: conv_transpose2d(x, weight),
+        lambda: conv2d(x[:, :, :2], weight),
+        lambda: conv2d(x[:0], weight),
+        lambda: conv2d(x, weight[:, :3]),
+        lambda: conv2d(x, weight.half()),
+        lambda: conv2d(x, weight, torch.ones(3)),
+        lambda: conv2d(x, weight, stride=0),
+        lambda: conv2d(x, weight, stride=(1, 1, 1)),
+        lambda: conv2d(x, weight, padding=-1),
+        lambda: conv2d(x, weight.mT),
+        lambda: conv2d(x.mT, weight),
+        lambda: torch.conv3d(x[None, :1], weight[:, None]),
+        lambda: conv2d(x.to_mkldnn(), weight).to_dense(),
+    ):
+        assert outcome_of(call) == stock(lambda: outcome_of(call))  # noqa: B023
+    assert tuned.stats().tuned_calls == 1
+
+
+def test_images_of_about_the_same_size_share_one_result():
+    weight = torch.randn(5, 2, 11, 3).half()
+
+    def call(height, width):
+        return conv2d(torch.ones(1, 2, height, width).half(), weight)
+
+    _, calls = with_winners(
+        lambda: [call(11, 17), call(16, 32), call(16, 33)], first=lambda: call(12, 20)
+    )
+    assert calls == 2
+    misses = [miss_of(each) for each in tallies() if each.problem.sizes[2:] == (5, 2)]
+    assert all(miss.bucket == bucket_of(miss.problem) for miss in misses)
+    assert len({subject_of(miss.problem, miss.bucket) for miss in misses}) == len(misses) == 2
+    low, high = misses[0].bucket.edges(misses[0].problem)
+    assert [(low.m, low.width), (high.m, high.width)] == [(11, 17), (16, 32)]

@@ -1,0 +1,152 @@
+// Checks one instruction family's quantized multiplies and convolutions.
+//
+//   operator_check results FAMILY CASES  random plans on random problems, against their references
+//   operator_check extremes FAMILY       integers that would saturate, and sums that wrap around
+//
+// Operands lie against guard pages. Scratch comes from malloc at its exact size, and starts as NaN.
+#include <cmath>
+
+#include "check.h"
+#include "kernels/conv/convolve.h"
+#include "kernels/multiply.h"
+#include "numbers.h"
+#include "operators/conv/description.h"
+#include "tuner/operands.h"
+
+using namespace gt;
+
+namespace {
+
+void spoil_an_element(const Operand& output) {
+  const Index place = random_bits() % (output.bytes / size_of(output.dtype));
+  if (is_integer(output.dtype)) {
+    static_cast<Int32*>(*output.address)[place] ^= 1U << random_bits() % 32;
+    return;
+  }
+  with_type(output.dtype, [&](auto type) {
+    using T = decltype(type);
+    T& element = static_cast<T*>(*output.address)[place];
+    element = narrow<T>(widen(element) + 40);
+  });
+}
+
+template <class Run>
+void check(const std::string& plan, const Problem& layout, const Run& run) {
+  const int threads = pick({1, 2, 3, 7});
+  start_case(plan, layout, threads);
+  const Operator& op = operator_of(layout);
+  const Operands operands(layout, pick({Flush::start, Flush::end}));
+  const auto call = op.copy(operands.problem());
+  const auto reference = op.reference_for(*call);
+  reference->prepare(*call, CallKind::plain);
+  ExactScratch scratch;
+  run(*call, threads, scratch);
+  const Finding finding = reference->check(*call, CallKind::plain);
+  require(finding.ok(), finding.detail.c_str());
+  require(operands.slack_is_untouched(), "it wrote beside the output");
+  spoil_an_element(op.operands_of(*call).back());
+  require(!reference->check(*call, CallKind::plain).ok(),
+          "the reference lets a wrong element pass");
+}
+
+View random_view(Index rows, Index cols) {
+  const Index step = pick({1, 1, 1, 2});
+  const Index pad = pick({0, 3});
+  return pick(
+      {View{nullptr, 0, cols * step + pad, step}, View{nullptr, 0, step, rows * step + pad}});
+}
+
+Gemm quantized(int kind) {
+  Gemm gemm{{pick({DType::float32, DType::bfloat16, DType::float16}), 1, size_up_to(pick({5, 40})),
+             size_up_to(170), size_up_to(pick({70, 600}))}};
+  if (kind == 0) {
+    gemm.dtype = pick({DType::int8, DType::uint8});
+    gemm.a = random_view(gemm.m, gemm.k);
+    gemm.b = random_view(gemm.k, gemm.n);
+  } else {
+    gemm.weights = kind == 1 ? Weights::int8 : Weights::int4;
+    if (Nibbles& b = gemm.nibbles; kind == 2) {
+      b.group = pick({32, 64, 128, 256});
+      b.block = pick({16, 32, 64});
+      b.halves = b.block > 16 && pick({false, true, true});
+      gemm.n = b.n = round_up(gemm.n, 16);
+      gemm.k = b.k = round_up(gemm.k, b.group);
+    }
+    gemm.a = {nullptr, 0, gemm.k + pick({0, 3}), 1};
+    gemm.b = {nullptr, 0, 1, gemm.k};
+    gemm.c = {nullptr, 0, 0, 1};
+  }
+  gemm.d = {nullptr, 0, gemm.n, 1};
+  return gemm;
+}
+
+Conv convolution() {
+  const bool is_pointwise = pick({false, false, false, true});
+  const auto axis = [&] {
+    return is_pointwise
+               ? Axis{}
+               : Axis{pick({1, 2, 3, 3, 9}), pick({1, 1, 2, 4}), pick({0, 1, 5}), pick({1, 1, 2})};
+  };
+  Conv call{{static_cast<DType>(random_bits() % 4), pick({1, 1, 3}), 0, size_up_to(50),
+             size_up_to(pick({4, 20})), Op::conv},
+            pick({1, 2, 2})};
+  const auto size = [](const Axis& of, Index most) {
+    return std::max<Index>(of.shortest() - 1, 0) + size_up_to(most);
+  };
+  call.down = axis();
+  call.m = size(call.down, call.dims == 1 ? 300 : 14);
+  if (call.dims == 2) call.width = size(call.across = axis(), 20);
+  call.has_bias = pick({false, true});
+  call.input_last = pick({false, true});
+  call.weight_last = call.dims == 2 && pick({false, true});
+  lay_out(call);
+  if (pick({false, false, true})) {  // a slice of a larger input
+    call.input =
+        Images::dense(call.k + 1, call.m + 2, call.width + (call.dims - 1), call.input_last);
+  }
+  return call;
+}
+
+void check_results(const Isa& isa, int cases) {
+  while (cases-- > 0) {
+    const Plan plan = random_plan();
+    if (cases % 4 < 3) {
+      check(name_of(plan), quantized(cases % 4), [&](Problem& call, int threads, Scratch& scratch) {
+        multiply(isa, plan, as_gemm(call), threads, scratch);
+      });
+      continue;
+    }
+    const conv::Plan cut{pick({1, 40, 256}), plan};
+    check(name_of(cut), convolution(), [&](Problem& call, int threads, Scratch& scratch) {
+      conv::convolve(isa, cut, as_conv(call), threads, scratch);
+    });
+  }
+}
+
+void check_extremes(const Isa& isa) {
+  constexpr Index kDepth = 140001;  // enough for the largest sums to overflow
+  for (const int left : {-128, 127, 255}) {
+    for (const int right : {-128, 127}) {
+      for (const Method method : {Method::dot, Method::packed}) {
+        Gemm gemm{{left > 127 ? DType::uint8 : DType::int8, 1, 3, 2, kDepth}};
+        Bytes a(gemm.m * kDepth, left);
+        Bytes b(gemm.n * kDepth, right);
+        std::vector<Int32> d(gemm.m * gemm.n);
+        gemm.a = {a.data(), 0, kDepth, 1};
+        gemm.b = {b.data(), 0, 1, kDepth};
+        gemm.d = {d.data(), 0, gemm.n, 1};
+        const Plan plan{method, method == Method::dot ? kMaxWidth : kCommonWidth};
+        start_case(name_of(plan), gemm, 1);
+        ExactScratch scratch;
+        multiply(isa, plan, gemm, 1, scratch);
+        require(d == std::vector(d.size(), static_cast<Int32>(kDepth * left * right)), "not exact");
+      }
+    }
+  }
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+  return run_check(count, arguments, check_results, {{"extremes", check_extremes}});
+}

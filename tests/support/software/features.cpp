@@ -1,0 +1,13 @@
+// Takes the place of csrc/kernels/features.cpp, so that every family that is built may run.
+#include "kernels/features.h"
+
+namespace gt {
+
+Features processor_features() { return ~Features{}; }
+
+const Caches& processor_caches() {
+  static const Caches caches{32 << 10, 1 << 20};
+  return caches;
+}
+
+}  // namespace gt
