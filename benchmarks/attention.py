@@ -39,7 +39,7 @@ def measure(result: tuned.Result, ceilings: Ceilings, rounds: int) -> Row:
     samplers: dict[str, Callable[[], float]] = {
         "stock": calls.sampler(calls.plain),
         "ours": calls.through_hook(result.winner or "default"),
-        "flop": ceilings.per_flop,
+        "flop": lambda: ceilings.per_flop(problem.dtype),
         "byte": ceilings.per_byte,
     }
     if problem.dtype == "float32" and not problem.backward:

@@ -11,6 +11,8 @@ import tuned
 from tuned.hook.table import table
 from tuned.machine import host
 from tuned.operators.attention import heads_of
+from tuned.operators.conv import axes_of, layouts_of
+from tuned.operators.dtypes import INTEGERS
 from tuned.protocol import Rule
 from tuned.results import Mode
 
@@ -90,6 +92,62 @@ class Multiplies(Calls):
         return torch.mm(x, w) if self.bias is None else torch.addmm(self.bias, x, w)
 
 
+def _random(shape: Sequence[int], dtype: str) -> torch.Tensor:
+    values = torch.randint(0, 256, tuple(shape)) if dtype in INTEGERS else torch.rand(shape) - 0.5
+    return values.to(getattr(torch, dtype))
+
+
+class Quantized(Calls):
+    def __init__(self, problem: tuned.Problem) -> None:
+        (_, m, n, k), dtype = problem.sizes, problem.dtype
+        inputs: Inputs = (_random((m, k), dtype),)
+        if group := problem.group_size:
+            inputs += _random((n, k // 2), "uint8"), _random((k // group, n, 2), dtype)
+        elif problem.weights:
+            inputs += _random((n, k), "int8"), _random((n,), dtype) / 16
+        else:
+            inputs += (
+                _random((n, k), "int8").T if problem.op == "linear" else _random((k, n), "int8"),
+            )
+        super().__init__(problem, inputs)
+
+    def plain(self, *inputs: torch.Tensor) -> torch.Tensor:
+        if group := self.problem.group_size:
+            return torch._weight_int4pack_mm_for_cpu(inputs[0], inputs[1], group, inputs[2])
+        return (torch._weight_int8pack_mm if self.problem.weights else torch._int_mm)(*inputs)
+
+
+class Vectors(Calls):
+    def __init__(self, problem: tuned.Problem) -> None:
+        (_, m, _, k), dtype = problem.sizes, problem.dtype
+        matrix = _random((k, m), dtype).T if problem.views[0].by_columns else _random((m, k), dtype)
+        bias = [_random((m,), dtype)] if problem.bias else []
+        super().__init__(problem, (*bias, matrix, _random((k,), dtype)))
+
+    def plain(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return (torch.addmv if self.problem.bias else torch.mv)(*inputs)
+
+
+class Convolutions(Calls):
+    def __init__(self, problem: tuned.Problem) -> None:
+        batch, m, n, k = problem.sizes
+        sizes = (m, problem.width) if problem.width else (m,)
+        kernel_size, *self._options = zip(*axes_of(problem)[: len(sizes)], strict=True)
+        inputs = [
+            _random((count, *rest, k), problem.dtype).movedim(-1, 1)
+            if last
+            else _random((count, k, *rest), problem.dtype)
+            for count, rest, last in zip(
+                (batch, n), (sizes, kernel_size), layouts_of(problem), strict=True
+            )
+        ]
+        self._bias = _random((n,), problem.dtype) if problem.bias else None
+        super().__init__(problem, tuple(inputs))
+
+    def plain(self, *inputs: torch.Tensor) -> object:
+        return getattr(torch, self.problem.op)(*inputs, self._bias, *self._options)
+
+
 class Attentions(Calls):
     """Laid out as transformers does: by token as a projection leaves them, and a cache by head."""
 
@@ -126,5 +184,12 @@ def _mask(problem: tuned.Problem) -> torch.Tensor:
     return -torch.rand(batch, 1, 1 if problem.mask == "keys" else m, n)
 
 
+def is_plain_multiply(problem: tuned.Problem) -> bool:
+    return problem.op in ("linear", "mm") and not problem.weights and problem.dtype not in INTEGERS
+
+
 def calls_of(problem: tuned.Problem) -> Calls:
-    return Attentions(problem) if problem.op == "attention" else Multiplies(problem)
+    if is_plain_multiply(problem):
+        return Multiplies(problem)
+    kinds = {"attention": Attentions, "mv": Vectors, "conv1d": Convolutions, "conv2d": Convolutions}
+    return kinds.get(problem.op, Quantized)(problem)

@@ -11,31 +11,56 @@
 #endif
 #ifdef __aarch64__
 #define CHAINS 24
-#define KEEP(value) __asm__ volatile("" : "+w"(value))
+#define KIND "w"
 #else
 #define CHAINS 12
-#define KEEP(value) __asm__ volatile("" : "+v"(value))
+#define KIND "v"
 #endif
+#define KEEP(value) __asm__ volatile("" : "+" KIND(value))
 #define UNROLL _Pragma("GCC unroll 32")
 
 typedef float Vector __attribute__((vector_size(BYTES), aligned(4)));
 
-/* Independent float32 multiply-adds on registers. Returns the FLOPs done. */
-double multiply_add(long steps, int threads) {
-#pragma omp parallel num_threads(threads)
-  {
-    Vector sums[CHAINS], factor = (Vector){0} + 1e-3F;
-    UNROLL for (int i = 0; i < CHAINS; ++i) sums[i] = factor * (float)i;
-    for (long step = 0; step < steps; ++step) {
-      UNROLL for (int i = 0; i < CHAINS; ++i) {
-        KEEP(factor);
-        sums[i] += factor * factor;
-        KEEP(sums[i]);
-      }
-    }
+/* A function that repeats one step on independent sums in registers, and returns the FLOPs done. */
+#define LOOP(name, products_in_a_lane, step)                                  \
+  double name(long steps, int threads) {                                      \
+    _Pragma("omp parallel num_threads(threads)") {                            \
+      Vector sums[CHAINS], factor = (Vector){0} + 1e-3F, spare;               \
+      UNROLL for (int i = 0; i < CHAINS; ++i) sums[i] = factor * (float)i;    \
+      for (long done = 0; done < steps; ++done) {                             \
+        UNROLL for (int i = 0; i < CHAINS; ++i) {                             \
+          KEEP(factor);                                                       \
+          step;                                                               \
+          KEEP(sums[i]);                                                      \
+        }                                                                     \
+      }                                                                       \
+    }                                                                         \
+    return 2.0 * products_in_a_lane * CHAINS * (BYTES / 4) * steps * threads; \
   }
-  return 2.0 * CHAINS * (BYTES / 4) * steps * threads;
-}
+/* %0 is the sum, %1 a spare register and %2 the factor. */
+#define WITH(code) __asm__ volatile(code : "+" KIND(sums[i]), "=&" KIND(spare) : KIND(factor))
+
+LOOP(floats, 1, sums[i] += factor * factor)
+
+#if defined(__AVX512BF16__)
+LOOP(pairs, 2, WITH("vdpbf16ps %2, %2, %0"))
+#elif defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
+LOOP(pairs, 4, WITH("bfmmla %0.4s, %2.8h, %2.8h"))
+#endif
+
+#ifdef __AVX2__
+LOOP(shorts, 2, WITH("vpmaddwd %2, %2, %1; vpaddd %1, %0, %0"))
+#endif
+
+#if defined(__AVX512VNNI__)
+LOOP(quads, 4, WITH("vpdpbusd %2, %2, %0"))
+#elif defined(__AVXVNNI__)
+LOOP(quads, 4, WITH("%{vex%} vpdpbusd %2, %2, %0"))
+#elif defined(__ARM_FEATURE_MATMUL_INT8)
+LOOP(quads, 8, WITH("smmla %0.4s, %2.16b, %2.16b"))
+#elif defined(__ARM_FEATURE_DOTPROD)
+LOOP(quads, 4, WITH("sdot %0.4s, %2.16b, %2.16b"))
+#endif
 
 /* Reads the buffer once, four streams to a thread, which is the fastest way that we know. */
 void read_memory(const Vector* data, size_t bytes, int threads) {

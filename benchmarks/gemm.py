@@ -6,21 +6,21 @@ interleaved rounds, through the hook, with nothing taken from the tuner's own fi
 
 import argparse
 import statistics
-from collections.abc import Callable
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
+import ggml
 import harness
 import torch
-from calls import Multiplies
+from calls import calls_of, is_plain_multiply
 from harness import ratio, seconds, verdict
+from libraries import NAMES as LIBRARIES
+from libraries import Libraries
 from roofline import Ceilings
 
 import tuned
 from tuned.machine import host
-
-LIBRARIES = ("oneDNN", "OpenBLAS", "MKL packed")
 
 
 class Row(NamedTuple):
@@ -34,36 +34,11 @@ class Row(NamedTuple):
         return min(self.over.values())
 
 
-def other_libraries(calls: Multiplies, openblas: Path | None) -> dict[str, Callable[[], float]]:
-    """In float32: 16-bit operands are converted on every call, except MKL's packed weights."""
-    problem, dtype, samplers = calls.problem, calls.inputs[0][0].dtype, {}
-    if openblas:
-        samplers["OpenBLAS"] = calls.through_hook("openblas", {"openblas": str(openblas)})
-    if problem.batch > 1:  # PyTorch reaches the other two for linear layers only
-        return samplers
-    bias = None if calls.bias is None else calls.bias.float()
-
-    def weight(w: torch.Tensor) -> torch.Tensor:
-        return w.float() if problem.op == "linear" else w.float().T
-
-    linear = torch.ops.mkldnn._linear_pointwise
-    samplers["oneDNN"] = calls.sampler(
-        lambda x, w: linear(x.float(), weight(w), bias, "none", [], "").to(dtype)
-    )
-    if torch.backends.mkl.is_available():  # type: ignore[no-untyped-call]
-        mkl, plain = torch.ops.mkl, weight(calls.inputs[0][1]).contiguous()
-        packed = [(x, mkl._mkl_reorder_linear_weight(plain, problem.m)) for x, _ in calls.inputs]
-        samplers["MKL packed"] = calls.sampler(
-            lambda x, w: mkl._mkl_linear(x.float(), w, plain, bias, problem.m).to(dtype), packed
-        )
-    return samplers
-
-
-def measure(result: tuned.Result, ceilings: Ceilings, openblas: Path | None, rounds: int) -> Row:
-    problem, calls = result.problem, Multiplies(result.problem)
-    others = {"stock": calls.sampler(calls.plain), **other_libraries(calls, openblas)}
+def measure(result: tuned.Result, ceilings: Ceilings, libraries: Libraries, rounds: int) -> Row:
+    problem, calls = result.problem, calls_of(result.problem)
+    others = {"stock": calls.sampler(calls.plain), **libraries.samplers(calls)}
     ours = {"ours": calls.through_hook(result.winner or "default")}
-    limits = {"flop": ceilings.per_flop, "byte": ceilings.per_byte}
+    limits = {"flop": lambda: ceilings.per_flop(problem.dtype), "byte": ceilings.per_byte}
     times = harness.interleave(others | ours | limits, rounds)
     flop, byte = (statistics.median(times[name]) for name in limits)
     own = statistics.median(times["ours"])
@@ -73,31 +48,60 @@ def measure(result: tuned.Result, ceilings: Ceilings, openblas: Path | None, rou
         f"{row.over[name]:8.2f}" if name in row.over else " " * 8 for name in ("stock", *LIBRARIES)
     )
     print(
-        f"{problem!s:37} {own * 1e6:7.0f} {figures} {row.roofline:6.0%} "
+        f"{problem!s:60} {own * 1e6:7.0f} {figures} {row.roofline:6.0%} "
         f"{1e-9 / flop:5.0f} {1e-9 / byte:4.0f} {result.winner}",
         flush=True,
     )
     return row
 
 
-def summarise(rows: list[Row], tuning_s: list[float]) -> None:
-    groups = {
-        "float32": (2.0, [r for r in rows if r.problem.dtype == "float32"]),
-        "16-bit linear": (
-            4.5,
-            [r for r in rows if "16" in r.problem.dtype and r.problem.op == "linear"],
-        ),
-        "16-bit mm": (20, [r for r in rows if "16" in r.problem.dtype and r.problem.op == "mm"]),
-    }
-    for name, (target, some) in groups.items():
-        if some:
-            mean = geometric_mean(row.over["stock"] for row in some)
-            verdict(f"over stock PyTorch, {name}", mean, at_least=target)
-    verdict("over stock PyTorch, worst", min(row.over["stock"] for row in rows), at_least=0.97)
+def mean_of(name: str, values: list[float], target: float | None = None) -> None:
+    if values and target:
+        verdict(name, geometric_mean(values), at_least=target)
+    elif values:
+        print(f"{name:64} {geometric_mean(values):9.3f}")
+
+
+def summarise_multiplies(rows: list[Row], has_pairs: bool) -> None:
+    """The targets are others where the processor multiplies bfloat16 in pairs."""
+    targets = {("float32", "linear"): (2.0, 2.6), ("bfloat16", "linear"): (4.5, 2.0)}
+    for kind in sorted({(row.problem.dtype, row.problem.op) for row in rows}):
+        some = [r.over["stock"] for r in rows if (r.problem.dtype, r.problem.op) == kind]
+        target = targets[kind][has_pairs] if kind in targets else None
+        mean_of(f"over stock PyTorch, {' '.join(kind)}", some, target)
+    for name in LIBRARIES:
+        mean_of(f"over {name}", [row.over[name] for row in rows if name in row.over])
     best = [row.over_best_library for row in rows]
-    verdict("over the best other library", geometric_mean(best), at_least=1.3)
+    mean_of("over the best other library", best, (1.9, 1.5)[has_pairs])
     verdict("over the best other library, worst", min(best), at_least=0.95)
-    verdict("share of the roofline", geometric_mean(row.roofline for row in rows), at_least=0.8)
+    for name, (low, high) in {
+        "one row": (1, 1),
+        "2 to 16 rows": (2, 16),
+        "more": (17, 2**31),
+    }.items():
+        some = [r.roofline for r in rows if low <= r.problem.m <= high and r.problem.batch == 1]
+        mean_of(f"share of the roofline, {name}", some)
+    mean_of("share of the roofline, batches", [r.roofline for r in rows if r.problem.batch > 1])
+
+
+def summarise_others(rows: list[Row]) -> None:
+    def kind_of(row: Row) -> str:
+        return f"{row.problem.operator.name}, {row.problem.dtype.removeprefix('u')}"
+
+    for kind in dict.fromkeys(map(kind_of, rows)):
+        mean_of(
+            f"over stock PyTorch, {kind}", [r.over["stock"] for r in rows if kind_of(r) == kind]
+        )
+    mean_of("over stock PyTorch, all of these", [row.over["stock"] for row in rows], 2.5)
+    mean_of("over llama.cpp", [row.over["llama.cpp"] for row in rows if "llama.cpp" in row.over])
+
+
+def summarise(rows: list[Row], tuning_s: list[float], has_pairs: bool) -> None:
+    if plain := [row for row in rows if is_plain_multiply(row.problem)]:
+        summarise_multiplies(plain, has_pairs)
+    summarise_others([row for row in rows if not is_plain_multiply(row.problem)])
+    verdict("over stock PyTorch, worst", min(row.over["stock"] for row in rows), at_least=0.97)
+    mean_of("share of the roofline", [row.roofline for row in rows], 0.8)
     verdict("median tuning time, s", statistics.median(tuning_s), at_most=2)
 
 
@@ -110,13 +114,13 @@ def plot(rows: list[Row], path: Path) -> None:
         some = [row for row in rows if row.problem.dtype == dtype]
         names = [str(row.problem).replace(f" {dtype}", "") for row in some]
         axes.barh(names, [100 * row.roofline for row in some], color="#9cc3e4", label="gemm-tuned")
-        for name, marker in zip(("stock", *LIBRARIES), "o^sx", strict=True):
+        for name, marker in zip(("stock", *LIBRARIES), "o^sx+d", strict=True):
             shares = [100 * r.roofline / r.over.get(name, float("nan")) for r in some]
             axes.plot(shares, names, marker, markersize=5, label=name)
         axes.set(title=dtype, xlabel="% of the roofline", xlim=(0, None))
         axes.invert_yaxis()
         axes.tick_params(labelleft=dtype == dtypes[0])
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=7)
     figure.savefig(path, dpi=90)
 
 
@@ -128,6 +132,7 @@ def main() -> None:
     # The OpenMP build shares torch's threads, which is OpenBLAS at its best.
     found = next(Path("/usr/lib").glob("*/openblas-openmp/libopenblas.so.0"), None)
     parser.add_argument("--openblas", type=Path, default=found)
+    parser.add_argument("--ggml", type=Path, default=ggml.installed(), help="libggml-cpu.so")
     arguments = parser.parse_args()
     with harness.scratch_daemon() as folder:
         client, results, tuning_s = tuned.Client(), [], []
@@ -137,12 +142,10 @@ def main() -> None:
         client.stop()
         print(f"{host.processor()}, {torch.get_num_threads()} threads, torch {torch.__version__}")
         headings = " ".join(f"{name[:8]:>8}" for name in ("stock", *LIBRARIES))
-        print(f"{'our time in us, and others over ours':45} {headings}   roof GFLOP/s GB/s")
-        ceilings = Ceilings(folder)
-        rows = [
-            measure(result, ceilings, arguments.openblas, arguments.rounds) for result in results
-        ]
-    summarise(rows, tuning_s)
+        print(f"{'our time in us, and others over ours':68} {headings}   roof GFLOP/s GB/s")
+        ceilings, libraries = Ceilings(folder), Libraries(arguments.openblas, arguments.ggml)
+        rows = [measure(result, ceilings, libraries, arguments.rounds) for result in results]
+    summarise(rows, tuning_s, ceilings.has("pairs"))
     if arguments.plot:
         plot(rows, arguments.plot)
 

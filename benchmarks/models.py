@@ -1,11 +1,13 @@
 """Whole models from Hugging Face, with the hook on and off in interleaved rounds.
 
-Needs `pip install transformers`, and for `onnx` also onnx and onnxruntime.
+Needs `pip install transformers`, and for `onnx` also onnx and onnxruntime. `quantized` needs
+torchao.
 """
 
 import argparse
 import copy
 import functools
+import itertools
 import os
 import statistics
 import time
@@ -18,6 +20,7 @@ from harness import interleave, ratio, seconds, verdict
 from transformers import AutoModel, AutoModelForCausalLM
 
 import tuned
+from tuned.native.bridge import _native
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINI = "sentence-transformers/all-MiniLM-L6-v2"
@@ -98,7 +101,8 @@ def speed(rounds: int) -> None:
         ]
     for dtype in DTYPES:
         compare(f"MiniLM training step 4x32, {str(dtype)[6:]}", training_step(dtype), 3)
-    verdict("whole models, geometric mean", statistics.geometric_mean(speedups), at_least=2.5)
+    target = 2.2 if "avx512bf16" in _native.isas() else 2.8
+    verdict("whole models, geometric mean", statistics.geometric_mean(speedups), at_least=target)
     verdict("whole models, worst", min(speedups), at_least=0.98)
 
 
@@ -185,6 +189,45 @@ def decoding(rounds: int) -> None:
 
 
 @torch.no_grad()
+def quantized(rounds: int) -> None:
+    from torchao.prototype.quantization.int4 import inference_workflow
+    from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize_
+
+    configs = {
+        "int8": Int8DynamicActivationInt8WeightConfig(),
+        "int4": inference_workflow.PrototypeInt4WeightOnlyConfig(group_size=32),
+    }
+    speedups = []
+    for name, config in configs.items():
+        model = AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.bfloat16).eval()
+        tuned.disable()
+        quantize_(model.model, config)  # all but the output layer, which shares the embeddings
+        works = {
+            "generate, batch 1": functools.partial(generate, model, tokens(1, 16), 16),
+            "prefill, 256 tokens": functools.partial(model, tokens(1, 256), logits_to_keep=1),
+        }
+        speedups += [
+            compare(f"SmolLM2 {name} {what}", work, rounds) for what, work in works.items()
+        ]
+    verdict("quantized models, worst", min(speedups), at_least=0.98)
+
+
+@torch.no_grad()
+def experts(rounds: int) -> None:
+    """One projection of a layer with 32 experts, of which each token takes 4."""
+    speedups = []
+    for dtype, count in itertools.product(DTYPES, (1, 16, 128)):
+        weights, x = torch.randn(32, 768, 2048).to(dtype).mT, torch.randn(4 * count, 2048).to(dtype)
+        chosen = torch.rand(count, 32).topk(4).indices.flatten()
+        ends = chosen.bincount(minlength=32).cumsum(0).int()
+        work = functools.partial(torch._grouped_mm, x, weights, ends)
+        speedups.append(
+            compare(f"grouped multiply, {count} tokens, {str(dtype)[6:]}", work, rounds)
+        )
+    verdict("grouped multiplies, geometric mean", statistics.geometric_mean(speedups), at_least=2.5)
+
+
+@torch.no_grad()
 def buckets(rounds: int) -> None:
     # Every layer has the same shapes, so two stand for all.
     options = {"attn_implementation": "eager", "num_hidden_layers": 2}
@@ -212,7 +255,8 @@ def overhead(rounds: int) -> None:
 
 
 def main() -> None:
-    parts = {f.__name__: f for f in (speed, accuracy, compiled, onnx, decoding, buckets, overhead)}
+    every = speed, accuracy, compiled, onnx, decoding, quantized, experts, buckets, overhead
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", nargs="?", choices=parts, default="speed")
     parser.add_argument("--rounds", type=int, default=5)

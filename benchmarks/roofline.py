@@ -16,16 +16,24 @@ class Ceilings:
         flags = ("-march=native", "-fopenmp", "-ffp-contract=fast")
         built = harness.compile_library(harness.HERE / "ceilings.c", folder / "ceilings.so", *flags)
         self._library = ctypes.CDLL(str(built))
-        self._library.multiply_add.restype = ctypes.c_double
         self._threads = torch.get_num_threads()
         pieces = 8 * host.cache_bytes() // (self._threads << 23) + 2
         self._memory = itertools.cycle(torch.ones(pieces, self._threads << 21).unbind())
 
-    def per_flop(self) -> float:
-        flops = self._library.multiply_add(ctypes.c_long(1000), self._threads) * 500
-        return seconds(
-            lambda: self._library.multiply_add(ctypes.c_long(500_000), self._threads)
-        ) / float(flops)
+    def has(self, loop: str) -> bool:
+        return hasattr(self._library, loop)
+
+    def per_flop(self, dtype: str) -> float:
+        """With the best instruction that gives this type's result. AMX is not counted."""
+        loops = {"bfloat16": ("pairs",), **dict.fromkeys(("int8", "uint8"), ("shorts", "quads"))}
+        fastest = min(map(self._per_flop, filter(self.has, ("floats", *loops.get(dtype, ())))))
+        return fastest * (2 if dtype == "float64" else 1)
+
+    def _per_flop(self, name: str) -> float:
+        loop = getattr(self._library, name)
+        loop.restype = ctypes.c_double
+        flops = loop(ctypes.c_long(1000), self._threads) * 500
+        return seconds(lambda: loop(ctypes.c_long(500_000), self._threads)) / float(flops)
 
     def per_byte(self) -> float:
         piece = next(self._memory)

@@ -38,7 +38,7 @@ class Multiplying final : public Kernel {
     const Gemm& gemm = as_gemm(problem);
     multiply(best_isa(), plan_, gemm, threads, scratch);
     // That kernel subtracts one sum from another, and so turns an infinity into a NaN.
-    if (gemm.weights == Weights::int4 && plan_.method == Method::dot && !is_finite(gemm))
+    if (gemm.weights == Weights::int4 && reads_along_k(plan_.method) && !is_finite(gemm))
       throw NotFinite();
   }
 

@@ -32,10 +32,11 @@ double estimate(const MicroKernel& kernel, const Plan& plan, const Gemm& gemm, c
   const double b_size = gemm.weights == Weights::int4 ? 0.5 : real(size_of(gemm.b_dtype()));
   const double lanes = kernel.lanes;
   const bool across_lanes = plan.method == Method::dot && gemm.weights != Weights::int4;
+  const bool is_quad = plan.method == Method::quad;
   const bool packed = plan.method == Method::packed;
 
   const double tiles = std::ceil(m / kernel.rows);
-  const double height = m / tiles;
+  const double height = std::ceil(m / kernel.row_unit) / tiles;  // in vectors of a
   const double panels = std::ceil(n / kernel.cols);
   const double sums = height * plan.width;
   // For each vector of b.
@@ -43,9 +44,9 @@ double estimate(const MicroKernel& kernel, const Plan& plan, const Gemm& gemm, c
   if (gemm.weights != Weights::plain) converts = 1;
   const double step = std::max(4.0, sums * kernel.cost / 2 + 0.15 * (height + plan.width) +
                                         (packed ? 0 : converts * plan.width));
-  const double per_block = 10 + sums * (across_lanes ? 3.5 : 1.5);
+  const double per_block = 10 + sums * (across_lanes ? 2.5 + lanes / 8 : is_quad ? 5 : 1.5);
   const double blocks = std::ceil(k / plan.kc);
-  const double steps = (across_lanes ? k / lanes : k) / kernel.steps;
+  const double steps = (across_lanes || is_quad ? k * kernel.row_unit / lanes : k) / kernel.steps;
   double cycles = tiles * panels * (steps * step + blocks * per_block);
 
   const auto packing = [&](const View& view) {  // of one element
@@ -59,14 +60,22 @@ double estimate(const MicroKernel& kernel, const Plan& plan, const Gemm& gemm, c
   if (kernel.b_packed.a_in_place == nullptr || panels > kMostPanelsInPlace || gemm.a.col != 1)
     cycles += m * k * packing(gemm.a) * (blocks > 1 ? std::ceil(n / plan.nc) : 1);
   if (gemm.d.col != 1) cycles += m * n * (gemm.d.row == 1 && n >= lanes ? 3 / lanes : 3);
+  // Blocks that crowd the level 2 cache push each other out.
+  const double held = (std::min<double>(m, plan.mc) + 2 * std::min<double>(n, plan.nb)) *
+                      std::min<double>(k, plan.kc);
+  if (packed && !resident && held * real(size_of(kernel.packed)) > real(processor_caches().level2))
+    cycles *= 1.06;
   if (grid.k > 1) cycles += 4 * m * n / lanes;
 
   const double memory = (passes * k * n * b_size + (m * k + m * n) * size) / kBytesPerCycle;
   double hidden = 0.7;  // the share of the shorter of the two that overlaps the longer
   if (plan.prefetch == 0) hidden = tiles == 1 && !packed ? 1 : 0.5;
+  // Each column of a `dot` tile is a stream, and memory is slower with only two.
+  const double few_streams = across_lanes && plan.width < 3 ? 1.05 : 1;
   // Threads that share b's contiguous dimension each read short pieces of it.
   const double scattered = (gemm.b.col == 1 ? grid.n : grid.k) > 1 ? 1.4 : 1;
-  cycles = std::max(cycles, memory * scattered) + (1 - hidden) * std::min(cycles, memory);
+  cycles =
+      std::max(cycles, memory * scattered * few_streams) + (1 - hidden) * std::min(cycles, memory);
   return batch * cycles + (grid.parts() > 1 ? kWakeCycles : 0) + (grid.k > 1 ? kWakeCycles : 0);
 }
 
@@ -82,6 +91,7 @@ std::vector<Blocks> blocks_for(const MicroKernel& kernel, const Gemm& gemm) {
   if (method == Method::dot && gemm.weights == Weights::int4) {
     return {{64, 4096, 8192, 4096, 0}, {64, 1024, 8192, panel, 0}};
   }
+  if (method == Method::quad) return {{64, 4096, 4096, 4096, 0}, {64, 4096, 1024, 4096, 0}};
   if (method == Method::dot) {
     return {{64, 4096, 4096, 4096, 0},
             {64, 1024, 4096, 12, 1},
@@ -104,6 +114,15 @@ std::vector<Blocks> blocks_for(const MicroKernel& kernel, const Gemm& gemm) {
               {256, 1024, 512, 96, 1}, {128, 2048, 128, 192, 1}, {64, 4096, 32, 768, 1},
               {256, 1024, 256, 96, 0}};
   }
+  // One tile's rows of a stay in the level 1 cache, and a whole block of it in level 2.
+  const Caches& caches = processor_caches();
+  const Index size = size_of(kernel.packed);
+  const auto fitting = [](Index room, Index unit) {
+    return static_cast<int>(std::clamp<Index>(room / unit * unit, unit, 4096));
+  };
+  const int kc = fitting(caches.level1 * 3 / 5 / kernel.rows / size, 128);
+  const int mc = fitting(caches.level2 * 3 / 4 / kc / size, 64);
+  blocks.insert(blocks.end(), {{mc, 1024, kc, 48, 1}, {2 * mc, 1024, kc / 2, 48, 1}});
   if (gemm.n <= 512 && real(gemm.n) * real(gemm.k) <= kResident) {  // all of b as one block
     blocks.insert(blocks.begin(), {{24, 1024, 4096, 512, 1}, {48, 1024, 4096, 512, 0}});
   }
@@ -144,8 +163,8 @@ void add_blocks(const MicroKernel& kernel, Plan plan, const Gemm& gemm, int thre
 }
 
 void add_plans(const Isa& isa, const Gemm& gemm, bool swap, int threads, Ranked& ranked) {
-  for (const Method method : {Method::dot, Method::stream, Method::packed}) {
-    for (int width = kMinWidth; width <= kMaxWidth; ++width) {
+  for (const Method method : {Method::dot, Method::quad, Method::stream, Method::packed}) {
+    for (int width = kMinWidth; width <= kQuadWidth; ++width) {
       for (const bool pairs : {true, false}) {
         Plan plan{method, width};
         plan.swap = swap;

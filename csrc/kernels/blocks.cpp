@@ -1,6 +1,7 @@
 #include "kernels/blocks.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "scratch.h"
 
@@ -35,11 +36,11 @@ struct Blocking {
   Index b_at, sums_at, rows_at, lines_at, bytes;  // packed a comes first
 
   Blocking(const MicroKernel& kernel, const Plan& plan, const Gemm& gemm)
-      : mc(std::min<Index>(plan.mc, gemm.m)),
+      : mc(round_up(std::min<Index>(plan.mc, gemm.m), kernel.row_unit)),
         nb(round_up(std::min<Index>(plan.nb, gemm.n), kernel.cols)),
         nc(round_up(std::min<Index>(plan.nc, gemm.n), nb)),
         kc(round_up(std::min<Index>(plan.kc, gemm.k), kernel.run)),
-        deepest(kc + round_up(kernel.grain, 8)) {
+        deepest(kc + round_up(std::max<Index>(kernel.grain, vector_depth(kernel)), 8)) {
     const Index packed_size = size_of(kernel.packed);
     const Index sum_size = size_of(kernel.accumulator);
     const Index ragged_cols = kernel.method == Method::stream ? kernel.cols : 0;
@@ -61,13 +62,19 @@ struct Blocking {
 struct Tiling {
   Index rows = 0;
   Index tiles = 0;
-  Index low = 0;
+  Index unit = 1;
+  Index low = 0;     // units in a tile
+  Index taller = 0;  // tiles that have one more
 
   Tiling() = default;
-  Tiling(Index count, Index tallest)
-      : rows(count), tiles(ceil_div(count, tallest)), low(count / tiles) {}
+  Tiling(Index count, const MicroKernel& kernel)
+      : rows(count),
+        tiles(ceil_div(count, kernel.rows)),
+        unit(kernel.row_unit),
+        low(ceil_div(count, unit) / tiles),
+        taller(ceil_div(count, unit) % tiles) {}
 
-  [[nodiscard]] Index height(Index tile) const { return low + (tile < rows - low * tiles ? 1 : 0); }
+  [[nodiscard]] Index units(Index tile) const { return low + (tile < taller ? 1 : 0); }
 };
 
 class Multiplier {
@@ -190,15 +197,18 @@ class Multiplier {
   // Cuts the rows into tiles, and gives each its place in packed a. A tile's rows alternate there,
   // so that it reads a as one stream: separate streams cost a Zen 3 up to a third of its speed.
   void lay_out(Index rows) {
-    tiling_ = {rows, kernel_.rows};
+    tiling_ = {rows, kernel_};
     PackedRow* row = packed_rows();
     char* data = scratch_;
     const Index grain = kernel_.grain;
     for (Index tile = 0; tile < tiling_.tiles; ++tile) {
-      const Index height = tiling_.height(tile);
+      const Index height = tiling_.units(tile) * tiling_.unit;
       for (Index i = 0; i < height; ++i)
         *row++ = {data + i * grain * packed_size_, height * grain, 0};
-      data += height * blocks_.deepest * packed_size_;
+      const Index bytes = height * blocks_.deepest * packed_size_;
+      // Rows that only fill the last tile up might otherwise hold denormals, which are slow.
+      if (row > packed_rows() + rows) std::memset(data, 0, bytes);
+      data += bytes;
     }
   }
 
@@ -212,7 +222,7 @@ class Multiplier {
   const Tiles& aim_at_b(Strip& strip, const Block& b, Index cols_left, bool still_packed) const {
     strip.cols = std::min(blocks_.nb, cols_left);
     strip.b = b.data;
-    if (kernel_.method == Method::dot) {
+    if (reads_along_k(kernel_.method)) {
       strip.b_stride = b.col;
       return kernel_.b_in_place;
     }
@@ -272,13 +282,13 @@ class Multiplier {
         const Tiles& tiles = aim_at_b(strip, part, cols - j, b_still_packed);
         const Tile* const by_height = in_place ? tiles.a_in_place : tiles.a_packed;
         for (Index tile = 0, row = 0; tile < tiling_.tiles; ++tile) {
-          const Index height = tiling_.height(tile);
+          const Index units = tiling_.units(tile);
           strip.a = first_row + row * row_bytes;
           strip.rows = packed_rows() + row;
           strip.sums = sums_at(row, j);
           if (strip.fused) strip.target = target_at(i + row, first_col + j);
-          by_height[height - 1](strip);
-          row += height;
+          by_height[units - 1](strip);
+          row += units * tiling_.unit;
         }
       }
     }
@@ -308,7 +318,7 @@ class Multiplier {
 }  // namespace
 
 bool can_read(const MicroKernel& kernel, const Gemm& gemm) {
-  if (kernel.method == Method::dot) return gemm.b.row == 1 && gemm.k >= vector_depth(kernel);
+  if (reads_along_k(kernel.method)) return gemm.b.row == 1 && gemm.k >= vector_depth(kernel);
   return kernel.method == Method::packed || gemm.b.col == 1;
 }
 

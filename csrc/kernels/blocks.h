@@ -12,7 +12,7 @@
 
 namespace gt {
 
-// `dot` and `stream` read b in place, so each takes only some layouts. `packed` takes any.
+// `dot`, `quad` and `stream` read b in place, so each takes only some layouts. `packed` takes any.
 bool can_read(const MicroKernel& kernel, const Gemm& gemm);
 
 // The working memory for `multiply_blocks` on this problem or any part of it.

@@ -23,8 +23,9 @@ const MicroKernel& Isa::kernel(const Gemm& gemm, Plan plan) const {
   if (const MicroKernel* found = find(gemm, plan)) return *found;
   plan.pairs = false;
   if (const MicroKernel* found = find(gemm, plan)) return *found;
+  plan.width = plan.method == Method::quad ? kQuadWidth : kCommonWidth;
+  if (const MicroKernel* found = find(gemm, plan)) return *found;
   plan.method = Method::packed;
-  plan.width = kCommonWidth;
   return *find(gemm, plan);
 }
 

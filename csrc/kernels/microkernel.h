@@ -82,22 +82,23 @@ struct MicroKernel {
   DType packed;
   DType accumulator;
 
-  int rows;   // in the tallest tile
-  int cols;   // in a tile
-  int lanes;  // sums in a vector
+  int rows;      // in the tallest tile
+  int row_unit;  // a tile has a multiple of this many, and a list of tiles only those heights
+  int cols;      // in a tile
+  int lanes;     // sums in a vector
 
   // How many steps of k an instruction takes into each sum: 1, 2, 4 or 8. Those lie side by
   // side when packed, and packing fills the last group up with zeros.
   int steps;
   double cost;  // of that instruction, where a multiply-add of floats costs 1
-  int grain;    // steps of k that a packed row of a has in one piece; at least lanes * steps
+  int grain;    // steps of k that a packed row of a has in one piece
   int run;      // steps of k between two turns of the prefetcher; a multiple of `grain`
 
   void (*pack_a)(const Block& from, Index rows, Index depth, PackedRow* to);
-  // Writes panels of `cols` columns, one after the other. Null for `dot`. The data of int4
-  // weights is their Nibbles.
+  // Writes panels of `cols` columns, one after the other. Null for `dot` and `quad`. The data of
+  // int4 weights is their Nibbles.
   void (*pack_b)(const Block& from, Index depth, Index cols, void* to);
-  Tiles b_in_place;  // `dot` and `stream`
+  Tiles b_in_place;  // `dot`, `quad` and `stream`
   Tiles b_packed;    // `packed`, and the ragged last panel of `stream`
   bool fuses;        // whether the tiles honour Strip::fused
 

@@ -19,7 +19,7 @@ constexpr Index kLargestPartial = 1 << 18;
 
 // Threads share n in multiples of this. A tile of `dot` is narrower than a cache line of d.
 Index column_unit(const MicroKernel& kernel) {
-  return kernel.method == Method::dot ? std::max(kernel.cols, 16) : kernel.cols;
+  return reads_along_k(kernel.method) ? std::max(kernel.cols, 16) : kernel.cols;
 }
 
 Index scratch_for_each_part(const Isa& isa, const MicroKernel& kernel, const Plan& plan,

@@ -7,7 +7,7 @@
 namespace gt {
 namespace {
 
-constexpr std::array kMethods{"dot", "stream", "packed"};
+constexpr std::array kMethods{"dot", "stream", "packed", "quad"};
 constexpr std::array kSplits{"n", "m", "k", "batch", "grid"};
 
 }  // namespace
@@ -35,7 +35,7 @@ std::optional<Plan> plan_named(const std::string& name) {
                   reader.number("_t"),
                   reader.take("_swap"),
                   reader.take("_pairs")};
-  const bool in_range = plan.width >= kMinWidth && plan.width <= kMaxWidth && plan.mc > 0 &&
+  const bool in_range = plan.width >= kMinWidth && plan.width <= kQuadWidth && plan.mc > 0 &&
                         plan.nc > 0 && plan.kc > 0 && plan.nb > 0 && plan.prefetch <= 9;
   if (!in_range || name_of(plan) != name) return std::nullopt;
   return plan;

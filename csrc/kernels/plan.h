@@ -14,18 +14,23 @@ enum class Method : std::uint8_t {
   dot,     // b is read in place along k (nn.Linear's weights): a tile of dot products
   stream,  // b is read in place along n (mm's weights): a tile of outer products
   packed,  // the same tile over blocks of b that were converted and packed first
+  quad,    // as `dot`, but with several rows of a in each vector
 };
+
+constexpr bool reads_along_k(Method method) {
+  return method == Method::dot || method == Method::quad;
+}
 
 // The dimension that threads share first. `grid` shares m and n together.
 enum class Split : std::uint8_t { n, m, k, batch, grid };
 
 struct Plan {
   Method method = Method::packed;
-  int width = 2;     // a tile's columns (dot) or vectors; its rows fill the remaining registers
-  int mc = 192;      // rows of a that are converted at once
-  int nc = 1024;     // columns whose partial sums are kept at once
-  int kc = 256;      // depth of a block
-  int nb = 64;       // columns in a block of b
+  int width = 2;  // a tile's columns (dot, quad) or vectors; its rows fill the remaining registers
+  int mc = 192;   // rows of a that are converted at once
+  int nc = 1024;  // columns whose partial sums are kept at once
+  int kc = 256;   // depth of a block
+  int nb = 64;    // columns in a block of b
   int prefetch = 1;  // how many blocks of b ahead to prefetch; 0 leaves it to the hardware
   Split split = Split::n;
   int threads = 0;     // at most this many; 0 is all of torch's
@@ -33,8 +38,9 @@ struct Plan {
   bool pairs = false;  // multiply bfloat16 in pairs, unwidened, if the processor can
 };
 
-constexpr int kMinWidth = 2;
+constexpr int kMinWidth = 1;
 constexpr int kMaxWidth = 4;
+constexpr int kQuadWidth = 6;    // the only tile that is wider
 constexpr int kCommonWidth = 3;  // every family has a `packed` kernel this wide for every type
 // Packing a pays once more panels of b than this read it.
 constexpr int kMostPanelsInPlace = 3;

@@ -39,8 +39,8 @@ T pick(std::initializer_list<T> of) {
 inline Index size_up_to(Index most) { return pick({0, 0, 0, 1}) ? 1 : 1 + random_bits() % most; }
 
 inline Plan random_plan() {
-  return {pick({Method::dot, Method::stream, Method::packed}),
-          pick({2, 3, 4}),
+  return {pick({Method::dot, Method::stream, Method::packed, Method::quad}),
+          pick({1, 2, 3, 4, 6}),
           pick({1, 7, 256}),
           pick({5, 64, 4096}),
           pick({8, 16, 70, 4096}),

@@ -22,7 +22,7 @@ std::optional<Plan> plan_named(const std::string& name) {
                   reader.number("_p") == 1,
                   reader.take("_pairs")};
   const bool in_range =
-      plan.width >= kMinWidth && plan.width <= kMaxWidth && plan.queries > 0 && plan.keys > 0;
+      plan.width >= 2 && plan.width <= kMaxWidth && plan.queries > 0 && plan.keys > 0;
   if (!in_range || name_of(plan) != name) return std::nullopt;
   return plan;
 }

@@ -32,8 +32,15 @@ struct Avx2 : AvxVectors<32> {
   // one, and leaves two neighbouring vectors with their middle groups swapped.
   static constexpr bool kLoadsTwo = true;
 
+  GT_INLINE static void shuffle_two(Floats& low, Floats& high) {
+    const Floats first = exchange<4, 0>(low, high);
+    high = exchange<4, 1>(low, high);
+    low = first;
+  }
+  GT_INLINE static void unshuffle_two(Floats& low, Floats& high) { shuffle_two(low, high); }
+
   // A zero that is made again wherever it is needed, since a tile has no register to keep one in.
-  GT_INLINE static Floats fresh_zero() {
+  GT_INLINE static Floats constant_for_two() {
     Floats zero;
     asm volatile("vpxor %x0, %x0, %x0" : "=x"(zero));
     return zero;

@@ -24,6 +24,51 @@ struct Avx512 : AvxVectors<64> {
     write(to, _mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
   }
 
+  // Widening bfloat16 in order takes two instructions a vector. The even ones of two vectors' worth
+  // take a shift, and the odd ones a mask.
+  static constexpr bool kLoadsTwo = true;
+
+  GT_INLINE static Words constant_for_two() { return Words{} + 0xffff0000U; }
+
+  GT_INLINE static Floats load_of_two(const BFloat16* two, bool second, Words upper) {
+    const auto& both = *reinterpret_cast<const char (*)[kBytes]>(two);
+    Floats value;
+    if (second) {
+      asm volatile("vpandd %2, %1, %0" : "=v"(value) : "v"(upper), "m"(both));
+    } else {
+      asm volatile("vpslld $16, %1, %0" : "=v"(value) : "m"(both));
+    }
+    return value;
+  }
+
+  GT_INLINE static void shuffle_two(Floats& low, Floats& high) {
+    const Floats even = every_other<0>(low, high);
+    high = every_other<1>(low, high);
+    low = even;
+  }
+
+  GT_INLINE static void unshuffle_two(Floats& even, Floats& odd) {
+    const Floats low = interleave<0>(even, odd);
+    odd = interleave<1>(even, odd);
+    even = low;
+  }
+
+  GT_INLINE static Floats broadcast_quad(const float* from) {
+    Floats all;
+    asm volatile("vbroadcastf32x4 %1, %0"
+                 : "=v"(all)
+                 : "m"(*reinterpret_cast<const float (*)[4]>(from)));
+    return all;
+  }
+
+  static constexpr bool kBroadcastsFromMemory = true;
+
+  GT_INLINE static void multiply_add_from(Floats& sum, const float* a, Floats b) {
+    Floats result = sum;
+    asm volatile("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(result) : "v"(b), "m"(*a));
+    sum = result;
+  }
+
   // A permutation looks only at the lowest four bits of its indices.
   template <int kLess>
   GT_INLINE static Floats low_nibbles(Ints bits) {

@@ -38,7 +38,7 @@ void pack_for_dot(const Block& from, Index rows, Index depth, PackedRow* to) {
       for (Packed* at = start; at < start + vectors * step; at += 2 * step) {
         auto low = F::load(at);
         auto high = F::load(at + step);
-        swap_middles(low, high);
+        F::shuffle_two(low, high);
         F::store(at, low);
         F::store(at + step, high);
       }
@@ -103,9 +103,9 @@ void dot_tile(Strip& strip) {
       GT_UNROLL
       for (int run = 0; run < kDotRun; ++run) {
         if constexpr (P::kSteps == 1 && kLoadsTwo<F, T>) {
-          const auto zero = F::fresh_zero();
+          const auto constant = F::constant_for_two();
           step([&](const T* of) {
-            return F::load_of_two(of + p + (run - run % 2) * kStep, run % 2 == 1, zero);
+            return F::load_of_two(of + p + (run - run % 2) * kStep, run % 2 == 1, constant);
           });
         } else {
           step([&](const T* of) { return P::along_k(of + p + run * kStep); });

@@ -20,6 +20,8 @@ struct Scales {
   GT_INLINE Scales(const Nibbles& b, Index p, Index j) {
     const Index group = (b.row + p) >> __builtin_ctz(b.group);
     const T* const both = static_cast<const T*>(b.scales) + 2 * (group * b.n + b.col + j);
+    // Those of a later block. Each group's lie far from the last's, so the processor would not look.
+    prefetch_near(both, 2 * kLanes<F, T> * sizeof(T), 4 * Index{b.block} * Index{sizeof(T)});
     const auto low = F::load(both);
     const auto high = F::load(both + kLanes<F, T>);
     scale = every_other<0>(low, high);
@@ -171,9 +173,6 @@ void nibble_tile(Strip& strip) {
   for (; b.halves && b.block == kBlock && j + kBlock <= strip.cols; j += kBlock) {
     for (Index p = 0, end = 0; p < strip.depth; p = end) {
       end = end_of_group(b, p, strip.depth);
-      // The next block's scales lie beside these, where the processor would not look.
-      const Index next = ((b.row + p) >> __builtin_ctz(b.group)) * b.n + b.col + j + kBlock;
-      prefetch_near(b.scales, 2 * kBlock * sizeof(T), 2 * next * Index{sizeof(T)});
       nibble_group<F, T, kRows>(strip, b, p, end, j);
     }
   }

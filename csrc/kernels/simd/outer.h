@@ -25,6 +25,9 @@ constexpr Index kLongestSum = std::is_floating_point_v<T> ? 192 : Index{1} << 30
 template <class F, int kWidth, int kSpare = 1>
 constexpr int kTallest = std::min((F::kRegisters - kSpare - kWidth) / kWidth, 8);
 
+// One that is a single vector wide needs more rows to keep the multipliers busy.
+constexpr int kTallestThin = 16;
+
 // A tile's sums, and what is done with them after the loop along k.
 template <class F, class Sum, int kRows, int kVectors>
 struct Sums {
@@ -122,19 +125,23 @@ void outer_tile(Strip& strip) {
       if constexpr (kBInPlace) prefetch_near(b, kPanel * sizeof(B));
       decltype(P::load(b)) row[kVectors];
       if constexpr (kInTwos > 0) {
-        const auto zero = F::fresh_zero();
+        const auto constant = F::constant_for_two();
         GT_UNROLL
         for (int v = 0; v < kInTwos; ++v) {
-          row[v] = F::load_of_two(b + kVector * (v - v % 2), v % 2 == 1, zero);
+          row[v] = F::load_of_two(b + kVector * (v - v % 2), v % 2 == 1, constant);
         }
       }
       GT_UNROLL
       for (int v = kInTwos; v < kVectors; ++v) row[v] = P::load(b + v * kVector);
       GT_UNROLL
       for (int i = 0; i < kRows; ++i) {
-        const auto value = P::broadcast(a + i * a_stride);
-        GT_UNROLL
-        for (int v = 0; v < kVectors; ++v) P::multiply_add(sums.of[i][v], value, row[v]);
+        if constexpr (kVectors == 1 && F::kBroadcastsFromMemory) {
+          F::multiply_add_from(sums.of[i][0], a + i * a_stride, row[0]);
+        } else {
+          const auto value = P::broadcast(a + i * a_stride);
+          GT_UNROLL
+          for (int v = 0; v < kVectors; ++v) P::multiply_add(sums.of[i][v], value, row[v]);
+        }
       }
       a += P::kSteps;
       b += b_stride;
@@ -158,7 +165,7 @@ void outer_tile(Strip& strip) {
         GT_UNROLL
         for (int i = 0; i < kRows; ++i) {
           GT_UNROLL
-          for (int v = 0; v < kInTwos; v += 2) swap_middles(sums.of[i][v], sums.of[i][v + 1]);
+          for (int v = 0; v < kInTwos; v += 2) F::unshuffle_two(sums.of[i][v], sums.of[i][v + 1]);
         }
       }
       if (!first) sums.add(static_cast<Sum*>(strip.sums) + j, strip.sums_stride);

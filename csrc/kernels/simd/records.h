@@ -7,6 +7,7 @@
 #include "kernels/simd/attention/record.h"
 #include "kernels/simd/dot.h"
 #include "kernels/simd/nibbles.h"
+#include "kernels/simd/quad.h"
 #include "kernels/simd/squares.h"
 
 namespace gt::simd {
@@ -22,19 +23,22 @@ struct ByHeight<kRows, std::integer_sequence<int, kLess...>> {
   static constexpr Tile kDot[] = {dot_tile<P, B, kLess + 1, kWidth>...};
   template <class P, int kWidth>
   static constexpr Tile kSquare[] = {square_tile<P, kLess + 1, kWidth>...};
+  template <class F>
+  static constexpr Tile kQuads[] = {quad_tile<F, kLess + 1, kQuadWidth>...};
   template <class F, class T>
   static constexpr Tile kNibble[] = {nibble_tile<F, T, kLess + 1>...};
 };
 
 template <class P, int kWidth>
-constexpr int kRowsOf = kTallest<typename P::Family, kWidth, P::kSpare>;
+constexpr int kRowsOf =
+    kWidth == 1 ? kTallestThin : kTallest<typename P::Family, kWidth, P::kSpare>;
 
 template <class P, int kWidth, bool kBInPlace>
 constexpr Tiles outer_tiles() {
   using Heights = ByHeight<kRowsOf<P, kWidth>>;
   if constexpr (P::kSteps * sizeof(typename P::Packed) == 8 && P::kSteps > 1) {
     return {Heights::template kSquare<P, kWidth>};
-  } else if constexpr (std::is_floating_point_v<typename P::Output>) {
+  } else if constexpr (std::is_floating_point_v<typename P::Output> && kWidth > 1) {
     return {Heights::template kOuter<P, kWidth, false, kBInPlace>,
             Heights::template kOuter<P, kWidth, true, kBInPlace>};
   } else {
@@ -58,6 +62,7 @@ constexpr MicroKernel kernel_for(Method method) {
   kernel.lanes = kLanes<F, D>;
   kernel.steps = P::kSteps;
   kernel.cost = P::kCost;
+  kernel.row_unit = 1;
   kernel.finish = finish<F, D>;
   kernel.finish_partial = finish<F, Acc<D>>;
   if constexpr (std::is_integral_v<B> && !std::is_integral_v<A>) {
@@ -96,6 +101,19 @@ constexpr MicroKernel stream_kernel() {
   MicroKernel kernel = packed_kernel<Widening<F, T>, T, T, kWidth>();
   kernel.method = Method::stream;
   kernel.b_in_place = outer_tiles<Widening<F, T>, kWidth, true>();
+  return kernel;
+}
+
+template <class F>
+constexpr MicroKernel quad_kernel() {
+  MicroKernel kernel = kernel_for<Widening<F, float>, float, float, kQuadWidth>(Method::quad);
+  kernel.row_unit = kernel.lanes / kQuad;
+  kernel.rows = kQuad * kernel.row_unit;
+  kernel.cols = kQuadWidth;
+  kernel.grain = kQuad;
+  kernel.run = kernel.lanes;
+  kernel.pack_a = pack_quads<F>;
+  kernel.b_in_place = {ByHeight<kQuad>::template kQuads<F>};
   return kernel;
 }
 
@@ -154,8 +172,22 @@ constexpr Kernels<3> kOfWidth{{dot_kernel<Widening<F, T>, T, T, kWidth>(),
                                stream_kernel<F, T, kWidth>(),
                                packed_kernel<Widening<F, T>, T, T, kWidth>()}};
 
+// Wide vectors need two more shapes of tile: for few columns, and for few rows.
 template <class F, class T>
-constexpr auto kPlain = kOfWidth<F, T, 2> + kOfWidth<F, T, 3> + kOfWidth<F, T, 4>;
+constexpr auto plain_kernels() {
+  constexpr auto kUsual = kOfWidth<F, T, 2> + kOfWidth<F, T, 3> + kOfWidth<F, T, 4>;
+  if constexpr (kLanes<F, T> < 16) {
+    return kUsual;
+  } else {
+    constexpr Kernels<2> kThin{
+        {stream_kernel<F, T, 1>(), packed_kernel<Widening<F, T>, T, T, 1>()}};
+    if constexpr (std::is_same_v<T, float>) {
+      return kUsual + kThin + Kernels<1>{{quad_kernel<F>()}};
+    } else {
+      return kUsual + kThin;
+    }
+  }
+}
 
 // The `dot` tiles of int8 weights are the same for every type of a.
 template <class F, class T>
@@ -178,9 +210,10 @@ constexpr auto kInPairs = kDots<Pairs<F>, BFloat16, BFloat16> + kPacked<Outer, B
 
 template <class F>
 constexpr auto kForEveryType =
-    kPlain<F, float> + kPlain<F, BFloat16> + kPlain<F, Float16> + kPlain<F, double> +
-    kForWeights<F, float> + kForWeights<F, BFloat16> + kForWeights<F, Float16> +
-    kDotsAndPacked<Shorts<F>, std::int8_t> + kDotsAndPacked<Shorts<F>, std::uint8_t>;
+    plain_kernels<F, float>() + plain_kernels<F, BFloat16>() + plain_kernels<F, Float16>() +
+    plain_kernels<F, double>() + kForWeights<F, float> + kForWeights<F, BFloat16> +
+    kForWeights<F, Float16> + kDotsAndPacked<Shorts<F>, std::int8_t> +
+    kDotsAndPacked<Shorts<F>, std::uint8_t>;
 
 template <class F, class... T>
 constexpr Conversions kConversions[] = {{widen_block<F, T>, finish<F, T>}...};

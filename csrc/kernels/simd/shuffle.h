@@ -62,12 +62,17 @@ GT_INLINE V every_other(V a, V b) {
   return shuffle<EveryOther<kFirst>>(a, b, std::make_integer_sequence<int, kCount<V>>{});
 }
 
-// Of two vectors of two groups each: (0 1) (2 3) becomes (0 2) (1 3), and back.
-template <class V>
-GT_INLINE void swap_middles(V& low, V& high) {
-  const V first = exchange<kGroup<V>, 0>(low, high);
-  high = exchange<kGroup<V>, 1>(low, high);
-  low = first;
+template <class V, int kHalf>
+struct Interleave {
+  GT_INLINE static constexpr int lane(int i) {
+    return (kHalf * kCount<V> + i) / 2 + i % 2 * kCount<V>;
+  }
+};
+
+// Alternates the lanes in the low (0) or high (1) halves of a and b.
+template <int kHalf, class V>
+GT_INLINE V interleave(V a, V b) {
+  return shuffle<Interleave<V, kHalf>>(a, b, std::make_integer_sequence<int, kCount<V>>{});
 }
 
 // Transposes a square of vectors in place.
@@ -131,15 +136,21 @@ GT_INLINE V total_of(V value) {
   return across_lanes(value, [](V a, V b) __attribute__((always_inline)) { return a + b; });
 }
 
-// Lane i of the result is the sum of all lanes of of[i], for one group's worth of vectors.
+// In each group, lane i is the sum of that group of of[i], for one group's worth of vectors.
 template <class V>
-GT_INLINE V totals(const V* of) {
+GT_INLINE V totals_in_groups(const V* of) {
   const auto pair = [](V a, V b) { return zip<0>(a, b) + zip<1>(a, b); };
   if constexpr (kGroup<V> == 4) {
-    return fold_groups(pair(pair(of[0], of[2]), pair(of[1], of[3])));
+    return pair(pair(of[0], of[2]), pair(of[1], of[3]));
   } else {
-    return fold_groups(pair(of[0], of[1]));
+    return pair(of[0], of[1]);
   }
+}
+
+// Lane i of the result is the sum of all lanes of of[i], for as many vectors.
+template <class V>
+GT_INLINE V totals(const V* of) {
+  return fold_groups(totals_in_groups(of));
 }
 
 }  // namespace gt::simd

@@ -60,9 +60,12 @@ struct Vectors {
 
   // Steps along k in the outer tile's loop body. The time to compile a family grows with it.
   static constexpr int kUnroll = 8;
-  // Whether the family has `fresh_zero` and `load_of_two`, a faster way to widen two neighbouring
-  // vectors of bfloat16 that leaves them as `swap_middles` would.
+  // Whether the family has `constant_for_two` and `load_of_two`, a faster way to widen two
+  // neighbouring vectors of bfloat16. It leaves them as `shuffle_two` would, which `unshuffle_two`
+  // undoes.
   static constexpr bool kLoadsTwo = false;
+  // Whether it has `multiply_add_from`, in which broadcasting a factor costs no instruction.
+  static constexpr bool kBroadcastsFromMemory = false;
 
   template <class V>
   GT_INLINE static void multiply_add(V& sum, V a, V b) {
@@ -90,6 +93,13 @@ struct Vectors {
         __builtin_convertvector(read<typename VectorOf<Byte, kBytes / 4>::Type>(from),
                                 typename VectorOf<std::int16_t, kBytes / 2>::Type);
     return __builtin_convertvector(shorts, Ints);
+  }
+
+  // The same four in every group of lanes.
+  GT_INLINE static Floats broadcast_quad(const float* from) {
+    Floats all{};
+    for (int lane = 0; lane < kBytes / 4; ++lane) all[lane] = from[lane % 4];
+    return all;
   }
 
   // The lowest four bits of each lane, less kLess.

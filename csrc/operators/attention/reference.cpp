@@ -226,9 +226,11 @@ class Case {
     Values of_values(k), of_keys(k), of_graded_keys(k), row(k);
     Values weight_grads(call_.n), shares(call_.n), graded_shares(call_.n);
     double total = 0;
+    double squares = 0;
     for (Index i = first, j = 0; i < call_.m; i += kPeriod) {
       for (; j < (call_.causal ? std::min(i + 1, call_.n) : call_.n); ++j) {
         total += weights[j];
+        squares += weights[j] * weights[j];
         add_times(of_values.data(), weights[j], &values_[j * k], k);
         if (!backward) continue;
         weight_grads[j] = dot(grad.data(), &values_[j * k], k);
@@ -239,7 +241,12 @@ class Case {
       const double inverse = total > 0 ? 1 / total : 0;
       for (Index p = 0; p < k; ++p) row[p] = of_values[p] * inverse;
       if (!backward) {
-        wanted_[0].set(batch, head, i, row.data(), total > 0 ? error_ : 0);
+        // In bfloat16 each weight may be rounded to that type, as PyTorch's own are. Many such
+        // errors mostly cancel, and this is about six times their spread.
+        const double rounding = std::is_same_v<T, BFloat16>
+                                    ? 0x1p-8 * std::min(1.5 * std::sqrt(squares) * inverse, 1.0)
+                                    : 0;
+        wanted_[0].set(batch, head, i, row.data(), total > 0 ? error_ + rounding : 0);
         wanted_[1].set(batch, head, i, &logsumexp, total > 0 ? error_ : 0);
         continue;
       }
