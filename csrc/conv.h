@@ -67,7 +67,7 @@ struct Conv : Problem {
   // As a multiply of [batch, pixels, depth] by the weight. The former has a row for each patch of
   // the input, in the order of the weight's own elements, and is left for the caller to fill in.
   [[nodiscard]] Gemm as_multiply() const {
-    return {{dtype, batch, pixels(), n, depth()},
+    return {{dtype, batch, pixels(), n, depth(), Op::gemm, reproducible},
             {},
             {weight.data, 0, 1, depth()},
             {bias, 0, 0, 1},

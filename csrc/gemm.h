@@ -29,6 +29,12 @@ struct View {
     return (cols == 1 || col == 1) && (rows == 1 || row >= cols);
   }
 
+  // Within one matrix.
+  [[nodiscard]] bool may_overlap_itself(Index rows, Index cols) const {
+    if ((rows > 1 && row == 0) || (cols > 1 && col == 0)) return true;
+    return rows > 1 && cols > 1 && row <= (cols - 1) * col && col <= (rows - 1) * row;
+  }
+
   [[nodiscard]] Index offset(Index b, Index i, Index j) const {
     return b * batch + i * row + j * col;
   }
@@ -89,6 +95,13 @@ struct Gemm : Problem {
   [[nodiscard]] bool has_bias() const { return beta != 0 && !gpu.accumulates; }
   [[nodiscard]] bool reads_c() const { return beta != 0 || weights == Weights::int8; }
 
+  // Integers are exact in any order.
+  [[nodiscard]] bool keeps_order() const { return reproducible && !is_integer(dtype); }
+  // F.linear adds its bias in a step of its own for some strides, and must give the same bits then.
+  [[nodiscard]] bool rounds_product() const {
+    return reproducible && beta != 0 && size_of(dtype) == 2;
+  }
+
   // On the CPU. The first is no use for int4 weights.
   [[nodiscard]] DType b_dtype() const { return is_quantized() ? DType::int8 : dtype; }
   [[nodiscard]] DType d_dtype() const { return is_integer(dtype) ? DType::int32 : dtype; }
@@ -105,7 +118,7 @@ struct Gemm : Problem {
 
   // The same product with the operands swapped: d' = b' @ a'. It must not be quantized.
   [[nodiscard]] Gemm swapped() const {
-    return {{dtype, batch, n, m, k},
+    return {{dtype, batch, n, m, k, op, reproducible},
             b.transposed(),
             a.transposed(),
             c.transposed(),

@@ -35,25 +35,32 @@ MEMBERS = {
         tune_many verify wait watch""",
     "tuned:Problem": """
         op m n k dtype batch bias a_strides b_strides out_strides tf32 b_dtype out_dtype scaling
-        alignment linear mm of_views sizes views identity bias_dtype flops nbytes resized""",
+        alignment linear mm of_views sizes views identity bias_dtype flops nbytes resized
+        attention mv conv1d conv2d weights group_size width kernel_size stride padding dilation
+        channels_last""",
     "tuned:Result": """
         problem state cached winner default_us best_us speedup candidates error error_code key
         fingerprint device mode bucket covers provisional portable default_estimated unverified
         tuning_s created calls saved_s""",
-    "tuned:Stats": "tuned_calls default_calls bypassed tuned_s default_s saved_s untuned mismatch",
+    "tuned:Stats": """
+        tuned_calls default_calls bypassed tuned_s default_s saved_s untuned mismatch
+        uncovered_calls""",
 }
 # Each function's parameters in order, and those that go only by name.
 CALLS = {
-    "enable": ("", "results start_daemon"),
+    "enable": ("", "results start_daemon reproducible"),
     "wait": ("timeout", ""),
     "Problem.linear": ("m n k dtype", ""),
     "Problem.mm": ("m n k dtype", ""),
+    "Problem.mv": ("m k dtype", ""),
+    "Problem.conv1d": ("m n k dtype", ""),
+    "Problem.conv2d": ("m n k dtype", ""),
     "Client": ("socket", "start timeout"),
-    "Client.tune": ("self problem", "device threads priority force"),
-    "Client.tune_many": ("self problems", "device threads priority force notify"),
-    "Client.submit": ("self problems", "device threads priority force"),
+    "Client.tune": ("self problem", "device threads reproducible priority force"),
+    "Client.tune_many": ("self problems", "device threads reproducible priority force notify"),
+    "Client.submit": ("self problems", "device threads reproducible priority force"),
     "Client.wait": ("self job timeout", ""),
-    "Client.lookup": ("self problem", "device threads"),
+    "Client.lookup": ("self problem", "device threads reproducible"),
     "Client.environment": ("self device", ""),
     "Client.add_results": ("self bundle", "foreign"),
 }

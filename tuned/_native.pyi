@@ -3,6 +3,7 @@ from typing import ClassVar
 
 KERNELS_VERSION: str
 GPU_KERNELS_VERSION: str
+ORDER_VERSION: int
 EVERY_REDUCTION: int
 REDUCE_IN_COMPUTE_TYPE: int
 
@@ -33,6 +34,7 @@ class OnGpu:
     alignment: int
 
 class Problem:
+    reproducible: bool
     dtype: DType
     sizes: tuple[int, int, int, int]
     addresses: list[int]
@@ -213,7 +215,9 @@ class Mode:
         reduction: int,
         fast_accumulation: bool,
         prefers_lt: bool,
+        reproducible: bool,
     ) -> None: ...
+    reproducible: bool
     gpu: int
     reduction: int
     fast_accumulation: bool
@@ -321,7 +325,10 @@ def race(
 def confirm(
     margin: float, sample: Callable[[int], Sample], time_is_up: Callable[[], bool]
 ) -> Confirmation | None: ...
-def router_api() -> int: ...
+def router_api(reproducible: bool) -> int: ...
+def uncovered_calls() -> int: ...
+def on_first_uncovered(tell: Callable[[str, int], None]) -> None: ...
+def check_order() -> str: ...
 def stage(rule: Rule, libraries: list[Library]) -> int: ...
 def publish(added: list[int], removed: list[int]) -> None: ...
 def shape_count() -> int: ...

@@ -67,12 +67,18 @@ class Client:
         *,
         device: str = "cpu",
         threads: int = 0,
+        reproducible: bool = False,
         priority: int = 0,
         force: bool = False,
     ) -> Result:
         """Tunes one problem and waits. Raises Refused or TuningFailed if there is no result."""
         (result,) = self.tune_many(
-            [problem], device=device, threads=threads, priority=priority, force=force
+            [problem],
+            device=device,
+            threads=threads,
+            reproducible=reproducible,
+            priority=priority,
+            force=force,
         )
         return _finished(result)
 
@@ -82,6 +88,7 @@ class Client:
         *,
         device: str = "cpu",
         threads: int = 0,
+        reproducible: bool = False,
         priority: int = 0,
         force: bool = False,
         notify: Notify | None = None,
@@ -99,7 +106,7 @@ class Client:
                 problems=[problem for problem, _ in chunk],
                 buckets=spans if any(spans) else [],
                 device=device,
-                mode=Mode(threads),
+                mode=Mode(threads, reproducible=reproducible),
                 priority=priority,
                 force=force,
             )
@@ -159,6 +166,7 @@ class Client:
         *,
         device: str = ...,
         threads: int = ...,
+        reproducible: bool = ...,
         priority: int = ...,
         force: bool = ...,
     ) -> Job: ...
@@ -170,6 +178,7 @@ class Client:
         *,
         device: str = ...,
         threads: int = ...,
+        reproducible: bool = ...,
         priority: int = ...,
         force: bool = ...,
     ) -> list[Job]: ...
@@ -180,6 +189,7 @@ class Client:
         *,
         device: str = "cpu",
         threads: int = 0,
+        reproducible: bool = False,
         priority: int = 0,
         force: bool = False,
     ) -> Job | list[Job]:
@@ -188,7 +198,11 @@ class Client:
         if len(listed) > protocol.MAX_PROBLEMS:
             raise BadInput(f"submit at most {protocol.MAX_PROBLEMS} problems, or use tune_many")
         request = Submission(
-            problems=listed, device=device, mode=Mode(threads), priority=priority, force=force
+            problems=listed,
+            device=device,
+            mode=Mode(threads, reproducible=reproducible),
+            priority=priority,
+            force=force,
         )
         jobs = self._call("POST", "/v1/jobs", protocol.Jobs, request).jobs
         return jobs[0] if isinstance(problems, Problem) else jobs
@@ -242,19 +256,30 @@ class Client:
     def cancel(self, job: Job | str) -> Job:
         return self._call("DELETE", _job_route(job), Job)
 
-    def lookup(self, problem: Problem, *, device: str = "cpu", threads: int = 0) -> Result | None:
+    def lookup(
+        self, problem: Problem, *, device: str = "cpu", threads: int = 0, reproducible: bool = False
+    ) -> Result | None:
         """The stored result, if there is one. It tunes nothing."""
-        request = Submission(problems=[problem], device=device, mode=Mode(threads))
+        request = Submission(
+            problems=[problem], device=device, mode=Mode(threads, reproducible=reproducible)
+        )
         return self._call("POST", "/v1/lookup", protocol.Lookups, request).results[0]
 
     def explain(
-        self, subject: Problem | str, *, device: str = "cpu", threads: int = 0
+        self,
+        subject: Problem | str,
+        *,
+        device: str = "cpu",
+        threads: int = 0,
+        reproducible: bool = False,
     ) -> protocol.Explanation:
         """Which kernel programs run for a problem, or under a result's key, and why."""
         question = (
             protocol.Question(key=subject)
             if isinstance(subject, str)
-            else protocol.Question(problem=subject, device=device, mode=Mode(threads))
+            else protocol.Question(
+                problem=subject, device=device, mode=Mode(threads, reproducible=reproducible)
+            )
         )
         return self._call("POST", "/v1/explain", protocol.Explanation, question)
 

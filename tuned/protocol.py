@@ -306,6 +306,7 @@ Reason = Literal[  # in the order of Bypass in csrc/routing/api.h
     "on_trial",
     "overridden",
     "not_finite",
+    "no_fixed_order",
 ]
 
 

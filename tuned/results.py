@@ -74,6 +74,8 @@ class Mode(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     """`allow_fp16_accumulation`, or for float8 `use_fast_accum`."""
     cublas_workspace_bytes: _Bytes | None = None
     """From CUBLAS_WORKSPACE_CONFIG, or `cublas_workspace_size`."""
+    reproducible: bool = False
+    """On the CPU. Every candidate then gives the same bits, and the default is our plain kernel."""
 
 
 class Span(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -190,6 +192,11 @@ class Result(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     def is_unraced(self) -> bool:
         """It serves a running program, but not someone who waits for the problem to be tuned."""
         return self.trials is not None and not self.trials.raced
+
+    @property
+    def is_reproducible(self) -> bool:
+        """Its default is then our plain kernel, and not PyTorch's."""
+        return self.mode is not None and self.mode.reproducible
 
     def take_verdict(self, new: Live) -> bool:
         """Merges it with what that user's other programs have found. False if it is not news, or

@@ -4,6 +4,7 @@
 
 #include "backends/planned.h"
 #include "kernels/attention/attend.h"
+#include "kernels/order.h"
 
 namespace gt {
 namespace {
@@ -28,6 +29,15 @@ Plans by_lanes(int width) {
           {true, best, 192, 512, 128, true},  {true, best, 384, 128, 0, true}};
 }
 
+// The order leaves only the tile, the queries in a block and the prefetching to choose.
+Plans in_order() {
+  return {{true, 3, 384, kKeysInOrder, 0, true},
+          {true, 4, 256, kKeysInOrder, 0, true},
+          {true, 2, 256, kKeysInOrder, 0, true},
+          {true, 3, 384, kKeysInOrder, 0, false},
+          {true, 3, 768, kKeysInOrder, 0, true}};
+}
+
 // The likeliest first.
 Plans in_float32(const Attention& call) {
   const int width = best_isa().attention_steps().width;
@@ -49,6 +59,7 @@ class Attending final : public Kernel {
 
   static Plans plans_for(const Problem& problem, const Wish& /*wish*/) {
     const Attention& call = as_attention(problem);
+    if (call.reproducible) return in_order();
     const bool has_pairs =
         best_isa().attention_in_pairs != nullptr && !call.backward && call.dtype == DType::bfloat16;
     Plans plans;

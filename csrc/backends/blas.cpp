@@ -160,7 +160,8 @@ class BlasBackend final : public Backend {
 
   [[nodiscard]] std::vector<Offer> list(const Problem& problem,
                                         const Wish& /*wish*/) const override {
-    if (problem.op != Op::gemm || as_gemm(problem).is_quantized()) return {};
+    if (problem.op != Op::gemm || as_gemm(problem).is_quantized() || problem.reproducible)
+      return {};
     if (library_.origin == Origin::user) return {{library_.name, Rank::asked_for}};
     return {{library_.name, Rank::spare}, {swapped_, Rank::spare}};
   }

@@ -3,6 +3,7 @@
 #include "backends/planned.h"
 #include "backends/planner.h"
 #include "kernels/multiply.h"
+#include "kernels/plain.h"
 #include "numbers.h"
 
 namespace gt {
@@ -38,7 +39,8 @@ class Multiplying final : public Kernel {
     const Gemm& gemm = as_gemm(problem);
     multiply(best_isa(), plan_, gemm, threads, scratch);
     // That kernel subtracts one sum from another, and so turns an infinity into a NaN.
-    if (gemm.weights == Weights::int4 && reads_along_k(plan_.method) && !is_finite(gemm))
+    if (gemm.weights == Weights::int4 && !gemm.reproducible && reads_along_k(plan_.method) &&
+        !is_finite(gemm))
       throw NotFinite();
   }
 
@@ -46,7 +48,17 @@ class Multiplying final : public Kernel {
   Plan plan_;
 };
 
+class Plain final : public Kernel {
+ public:
+  [[nodiscard]] bool supports(const Problem& /*problem*/) const override { return true; }
+  void run(const Problem& problem, int threads, Scratch& scratch) const override {
+    if (!run_plainly(best_isa(), problem, threads, scratch)) throw NotFinite();
+  }
+};
+
 }  // namespace
+
+std::unique_ptr<Kernel> plain_kernel() { return std::make_unique<Plain>(); }
 
 std::unique_ptr<Backend> built_in_backend() {
   return std::make_unique<PlannedBackend<Multiplying>>();

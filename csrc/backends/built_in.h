@@ -7,4 +7,7 @@ namespace gt {
 
 std::unique_ptr<Backend> built_in_backend();
 
+// The default for a reproducible problem, of any operator.
+std::unique_ptr<Kernel> plain_kernel();
+
 }  // namespace gt

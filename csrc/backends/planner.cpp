@@ -42,6 +42,7 @@ double estimate(const MicroKernel& kernel, const Plan& plan, const Gemm& gemm, c
   // For each vector of b.
   double converts = b_size < real(size_of(kernel.packed)) ? 0.4 : 0;
   if (gemm.weights != Weights::plain) converts = 1;
+  if (plan.method == Method::turned) converts = lanes / 6;
   const double step = std::max(4.0, sums * kernel.cost / 2 + 0.15 * (height + plan.width) +
                                         (packed ? 0 : converts * plan.width));
   const double per_block = 10 + sums * (across_lanes ? 2.5 + lanes / 8 : is_quad ? 5 : 1.5);
@@ -90,6 +91,19 @@ std::vector<Blocks> blocks_for(const MicroKernel& kernel, const Gemm& gemm) {
   const int panel = kernel.cols;
   if (method == Method::dot && gemm.weights == Weights::int4) {
     return {{64, 4096, 8192, 4096, 0}, {64, 1024, 8192, panel, 0}};
+  }
+  if (method == Method::turned) {
+    return {{64, 1024, 1024, panel, 1},
+            {64, 1024, 4096, panel, 1},
+            {64, 1024, 1024, panel, 2},
+            {64, 1024, 256, panel, 1},
+            {64, 4096, 4096, 4096, 0}};
+  }
+  if (method == Method::stream && gemm.keeps_order()) {  // a block is at least a segment deep
+    return {{64, 4096, 32, 4096, 1},
+            {64, 4096, 32, 384, 1},
+            {64, 4096, 32, 4096, 0},
+            {256, 1024, 256, 96, 1}};
   }
   if (method == Method::quad) return {{64, 4096, 4096, 4096, 0}, {64, 4096, 1024, 4096, 0}};
   if (method == Method::dot) {
@@ -163,15 +177,16 @@ void add_blocks(const MicroKernel& kernel, Plan plan, const Gemm& gemm, int thre
 }
 
 void add_plans(const Isa& isa, const Gemm& gemm, bool swap, int threads, Ranked& ranked) {
-  for (const Method method : {Method::dot, Method::quad, Method::stream, Method::packed}) {
+  for (const Method method :
+       {Method::dot, Method::quad, Method::turned, Method::stream, Method::packed}) {
     for (int width = kMinWidth; width <= kQuadWidth; ++width) {
       for (const bool pairs : {true, false}) {
         Plan plan{method, width};
         plan.swap = swap;
         plan.pairs = pairs;
         const MicroKernel* kernel = isa.find(gemm, plan);
-        if (kernel != nullptr && can_read(*kernel, gemm))
-          add_blocks(*kernel, plan, gemm, threads, ranked);
+        if (kernel != &isa.kernel(gemm, plan)) continue;  // it is absent, or has another order
+        if (can_read(*kernel, gemm)) add_blocks(*kernel, plan, gemm, threads, ranked);
       }
     }
   }

@@ -51,6 +51,7 @@ void bind_problems(py::module_& module) {
       .def_readonly("alignment", &OnGpu::alignment);
   py::class_<Problem, std::shared_ptr<Problem>>(module, "Problem")
       .def_readonly("dtype", &Problem::dtype)
+      .def_readwrite("reproducible", &Problem::reproducible)
       .def_property_readonly(
           "sizes", [](const Problem& p) { return py::make_tuple(p.batch, p.m, p.n, p.k); })
       .def_property_readonly("addresses",

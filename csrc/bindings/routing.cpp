@@ -37,16 +37,39 @@ void bind_trial(py::module_& module) {
       .def("saved_by", &Trial::saved_by);
 }
 
+// A call may come on any thread, with any locks held, so it must not wait for the GIL. Python runs
+// `tell` on its main thread, as soon as that gets back to it.
+void tell_of_first_uncovered(py::function tell) {
+  static py::handle function;
+  static const char* name = nullptr;
+  static Bypass reason{};
+  function = tell.release();
+  on_first_uncovered = [](const char* its_name, Bypass its_reason) {
+    name = its_name;
+    reason = its_reason;
+    if (Py_IsInitialized() == 0) return;
+    Py_AddPendingCall(
+        [](void* /*nothing*/) {
+          PyObject* const result =
+              PyObject_CallFunction(function.ptr(), "si", name, static_cast<int>(reason));
+          Py_XDECREF(result);
+          return result != nullptr ? 0 : -1;
+        },
+        nullptr);
+  };
+}
+
 }  // namespace
 
 void bind_routing(py::module_& module) {
   bind_trial(module);
   py::class_<Mode>(module, "Mode")
-      .def(py::init<int, int, bool, int, int, bool, bool>())
+      .def(py::init<int, int, bool, int, int, bool, bool, bool>())
       .def_readonly("gpu", &Mode::gpu)
       .def_readonly("reduction", &Mode::reduction)
       .def_readonly("fast_accumulation", &Mode::fast_accumulation)
       .def_readonly("prefers_lt", &Mode::prefers_lt)
+      .def_readonly("reproducible", &Mode::reproducible)
       .def_readonly("threads", &Mode::threads)
       .def_readonly("precision", &Mode::precision)
       .def_readonly("onednn", &Mode::onednn);
@@ -81,7 +104,11 @@ void bind_routing(py::module_& module) {
       .def_readonly("tuned_seconds", &Tally::tuned_seconds)
       .def_readonly("default_seconds", &Tally::default_seconds)
       .def_readonly("saved_seconds", &Tally::saved_seconds);
-  module.def("router_api", [] { return reinterpret_cast<std::uintptr_t>(&router_api()); });
+  module.def("router_api", [](bool reproducible) {
+    return reinterpret_cast<std::uintptr_t>(&router_api(reproducible));
+  });
+  module.def("uncovered_calls", [] { return uncovered_calls.load(); });
+  module.def("on_first_uncovered", tell_of_first_uncovered);
   // The GIL is what keeps these apart. A staged rule is known by its address.
   module.def("stage", [](const Rule& rule, const std::vector<Library>& libraries) {
     return reinterpret_cast<std::uintptr_t>(stage(rule, libraries));

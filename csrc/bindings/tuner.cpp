@@ -2,8 +2,10 @@
 
 #include "bindings/bindings.h"
 #include "kernels/multiply.h"
+#include "kernels/order.h"
 #include "tuner/cpu_bench.h"
 #include "tuner/judge.h"
+#include "tuner/order_check.h"
 #include "tuner/search.h"
 #include "tuner/signals.h"
 #include "version.h"
@@ -73,6 +75,8 @@ void bind_kernels(py::module_& module) {
     return names;
   });
   module.def("has_amx", [] { return (processor_features() & feature::kAmx) != 0; });
+  module.attr("ORDER_VERSION") = kOrderVersion;
+  module.def("check_order", [] { return check_order(best_isa()); });
   py::class_<Library>(module, "Library")
       .def(py::init([](std::string name, std::string path, bool is_users) {
         return Library{std::move(name), std::move(path), is_users ? Origin::user : Origin::torch};

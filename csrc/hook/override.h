@@ -44,6 +44,8 @@ struct Override<Adapter, kStock, Return (*)(Arguments...)> {
   // charge.
   static inline std::atomic<bool> is_another_librarys{false};
 
+  static inline const char* full_name = nullptr;
+
   static Outputs previous(Arguments... arguments) {
     if (theirs == nullptr) return kStock(arguments...);
     torch::jit::Stack stack{c10::IValue(arguments)...};
@@ -58,13 +60,26 @@ struct Override<Adapter, kStock, Return (*)(Arguments...)> {
     return c10::impl::PopResult<Outputs>::call(stack);
   }
 
+  // After `bypassed`. A call that fails, or has an empty input, has no bits that could vary.
+  static Outputs leave_to_previous(const Api& api, Arguments&... arguments) {
+    Outputs outputs = previous(arguments...);
+    const auto is_empty = []<class T>(const T& argument) {
+      if constexpr (std::is_same_v<T, Tensor>) return argument.defined() && argument.numel() == 0;
+      return false;
+    };
+    if (api.is_reproducible() && !(is_empty(arguments) || ...)) api.uncovered(full_name);
+    return outputs;
+  }
+
   static Return kernel(Arguments... arguments) {
     const auto run = [&] {
       const Api* api = active.load(std::memory_order_acquire);
-      if (api == nullptr || inside || at::in_parallel_region()) return previous(arguments...);
+      if (api == nullptr || inside || (!api->is_reproducible() && at::in_parallel_region())) {
+        return previous(arguments...);
+      }
       if (is_another_librarys.load(std::memory_order_relaxed)) {
         api->bypassed(Bypass::overridden);
-        return previous(arguments...);
+        return leave_to_previous(*api, arguments...);
       }
       inside = true;
       const auto leave = c10::make_scope_exit([flag = &inside] { *flag = false; });
@@ -80,7 +95,7 @@ struct Override<Adapter, kStock, Return (*)(Arguments...)> {
 
   static Outputs adapt(const Api& api, Arguments&... arguments) {
     const auto given = std::tie(arguments...);
-    const auto fall_back = [&] { return previous(arguments...); };
+    const auto fall_back = [&] { return leave_to_previous(api, arguments...); };
     const Tensor* out = nullptr;
     if constexpr (kWrites) out = &std::get<kOut>(given);
     constexpr std::size_t kInputs = sizeof...(Arguments) - (kWrites && !kInPlace ? 1 : 0);
@@ -90,8 +105,8 @@ struct Override<Adapter, kStock, Return (*)(Arguments...)> {
   }
 
   static void install(torch::Library& library, const std::string& name, const char* overload) {
-    const auto handle =
-        c10::Dispatcher::singleton().findSchemaOrThrow(("aten::" + name).c_str(), overload);
+    full_name = (new std::string("aten::" + name))->c_str();
+    const auto handle = c10::Dispatcher::singleton().findSchemaOrThrow(full_name, overload);
     auto found = handle.getComputedKernelForDispatchKey(Adapter::kKey);
     if (found.debug().find(Adapter::kStockFile) == std::string::npos) {
       is_another_librarys = found.debug().find("/torch/_native/") == std::string::npos;

@@ -40,11 +40,17 @@ inline Mode cpu_mode(DType dtype) {
   return mode;
 }
 
-// `tuned(route, threads)` makes the outputs and calls `api.run`. It returns nothing if the default
-// must run after all.
+// `tuned(route, threads)` makes the outputs and calls `api.run`. It returns nothing if the previous
+// kernel must run after all.
 template <class Tuned, class Previous>
-auto run_on_cpu(const Api& api, const Problem& call, const Tuned& tuned, const Previous& previous) {
-  const Mode mode = cpu_mode(call.dtype);
+auto run_on_cpu(const Api& api, Problem& call, const Tuned& tuned, const Previous& previous) {
+  Mode mode = cpu_mode(call.dtype);
+  call.reproducible = mode.reproducible = api.is_reproducible();
+  const auto run_default = [&] {
+    if (!call.reproducible) return previous();
+    auto outputs = tuned(Route{}, mode.threads);
+    return outputs ? std::move(*outputs) : previous();
+  };
   Route route = find_route(api, call, mode);
   if (route.on_trial) api.begin_turn(route, call, nullptr);
   bool as_told = false;
@@ -59,7 +65,7 @@ auto run_on_cpu(const Api& api, const Problem& call, const Tuned& tuned, const P
   using Clock = std::chrono::steady_clock;
   const int weight = route.slot != nullptr ? api.count_default(route, call) : 0;
   const auto start = weight > 0 ? Clock::now() : Clock::time_point{};
-  auto outputs = previous();
+  auto outputs = run_default();
   if (weight > 0) {
     api.time_default(route, weight * std::chrono::nanoseconds(Clock::now() - start).count());
   }

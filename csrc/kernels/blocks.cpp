@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/order.h"
 #include "scratch.h"
 
 namespace gt {
@@ -22,6 +23,22 @@ Block matrix_of(const View& view, Index size, Index batch) {
 // The steps of k that one vector holds.
 Index vector_depth(const MicroKernel& kernel) { return Index{kernel.lanes} * kernel.steps; }
 
+// Rounding error grows with the length of a running sum. Starting afresh every 192 steps keeps it
+// near that of PyTorch's BLAS. In a 16-bit output the last rounding hides it, and integers have
+// none.
+Index segment_for(const Gemm& gemm) {
+  if (gemm.keeps_order()) return segment_of(gemm.dtype, gemm.k);
+  return size_of(gemm.dtype) > 2 ? 192 : Index{1} << 30;
+}
+
+// What the depth of every block but the last is a multiple of.
+Index depth_unit(const MicroKernel& kernel, const Gemm& gemm) {
+  return gemm.keeps_order() ? segment_for(gemm) : kernel.run;
+}
+
+// Those that read whole panels of b in place, and pack a ragged last one.
+bool reads_panels(Method method) { return method == Method::stream || method == Method::turned; }
+
 // The size, at most `limit`, that cuts `total` into equal multiples of `unit`.
 Index even_share(Index total, Index limit, Index unit) {
   if (total <= limit) return limit;
@@ -39,11 +56,11 @@ struct Blocking {
       : mc(round_up(std::min<Index>(plan.mc, gemm.m), kernel.row_unit)),
         nb(round_up(std::min<Index>(plan.nb, gemm.n), kernel.cols)),
         nc(round_up(std::min<Index>(plan.nc, gemm.n), nb)),
-        kc(round_up(std::min<Index>(plan.kc, gemm.k), kernel.run)),
+        kc(round_up(std::min<Index>(plan.kc, gemm.k), depth_unit(kernel, gemm))),
         deepest(kc + round_up(std::max<Index>(kernel.grain, vector_depth(kernel)), 8)) {
     const Index packed_size = size_of(kernel.packed);
     const Index sum_size = size_of(kernel.accumulator);
-    const Index ragged_cols = kernel.method == Method::stream ? kernel.cols : 0;
+    const Index ragged_cols = reads_panels(kernel.method) ? kernel.cols : 0;
     const Index packed_cols = kernel.method == Method::packed ? nb : ragged_cols;
     sums_stride = odd_lines(nc * sum_size) / sum_size;
     b_at = round_up(mc * deepest * packed_size, kCacheLine);
@@ -93,7 +110,7 @@ class Multiplier {
         d_size_(partial ? sum_size_ : size_of(gemm.d_dtype())) {
     blocks_.mc = even_share(gemm.m, blocks_.mc, gemm.d.col == 1 ? 1 : kernel.lanes);
     blocks_.nc = even_share(gemm.n, blocks_.nc, blocks_.nb);
-    blocks_.kc = even_share(gemm.k, blocks_.kc, kernel.run);
+    blocks_.kc = even_share(gemm.k, blocks_.kc, depth_unit(kernel, gemm));
     ahead_ = b_size_ > 0 ? plan.prefetch * blocks_.nb : 0;
     if (ahead_ > 0) list_lines();
   }
@@ -126,7 +143,8 @@ class Multiplier {
   }
 
   [[nodiscard]] Target target_at(Index i, Index j) const {
-    return {from(d_, d_size_, i, j), from(c_, size_, i, j), gemm_.alpha, gemm_.beta};
+    return {from(d_, d_size_, i, j), from(c_, size_, i, j), gemm_.alpha, gemm_.beta,
+            gemm_.rounds_product()};
   }
 
   // When all of b is one block's width and a is larger, it is a that streams from memory.
@@ -226,9 +244,9 @@ class Multiplier {
       strip.b_stride = b.col;
       return kernel_.b_in_place;
     }
-    if (kernel_.method == Method::stream && strip.cols >= kernel_.cols) {
+    if (reads_panels(kernel_.method) && strip.cols >= kernel_.cols) {
       strip.cols = whole_panels(strip.cols);  // a ragged last panel comes next, packed
-      strip.b_stride = b.row;
+      strip.b_stride = kernel_.method == Method::stream ? b.row : b.col;
       strip.b_panel = kernel_.cols;
       return kernel_.b_in_place;
     }
@@ -246,15 +264,18 @@ class Multiplier {
   // The rows and columns from (i, first_col), through the whole depth.
   void multiply(Index i, Index rows, Index first_col, Index cols) {
     if (rows != tiling_.rows) lay_out(rows);
-    const bool fuses = kernel_.fuses && !partial_ && d_.col == 1 && (!c_.data || c_.col == 1);
+    const bool fuses = kernel_.fuses && !partial_ && !gemm_.rounds_product() && d_.col == 1 &&
+                       (!c_.data || c_.col == 1);
     Strip strip;
     strip.prefetcher = {};
     strip.sums_stride = blocks_.sums_stride;
     strip.near = ahead_ == 0;
+    strip.segment = segment_for(gemm_);
     // Without the prefetcher, a block of `stream` is not kc neighbouring rows of b, but every
     // `apart`th row, so that each row continues where the previous block's ended and memory sees kc
     // long streams. The rows that are left over make the last block.
-    const bool streams = strip.near && kernel_.method == Method::stream && gemm_.k > blocks_.kc;
+    const bool streams = strip.near && kernel_.method == Method::stream && gemm_.k > blocks_.kc &&
+                         !gemm_.keeps_order();
     const Index apart = streams ? (gemm_.k - vector_depth(kernel_)) / blocks_.kc : 0;
     for (Index p = 0, block = 0; p < gemm_.k; p += strip.depth, ++block) {
       const bool last = gemm_.k - p < blocks_.kc + vector_depth(kernel_);
@@ -319,6 +340,7 @@ class Multiplier {
 
 bool can_read(const MicroKernel& kernel, const Gemm& gemm) {
   if (reads_along_k(kernel.method)) return gemm.b.row == 1 && gemm.k >= vector_depth(kernel);
+  if (kernel.method == Method::turned) return gemm.b.row == 1;
   return kernel.method == Method::packed || gemm.b.col == 1;
 }
 

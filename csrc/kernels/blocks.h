@@ -12,7 +12,7 @@
 
 namespace gt {
 
-// `dot`, `quad` and `stream` read b in place, so each takes only some layouts. `packed` takes any.
+// `packed` takes any layout of b. The others read it in place, so each takes only some.
 bool can_read(const MicroKernel& kernel, const Gemm& gemm);
 
 // The working memory for `multiply_blocks` on this problem or any part of it.
@@ -25,7 +25,7 @@ void multiply_blocks(const MicroKernel& kernel, const Plan& plan, const Gemm& ge
 // Of the first matrix.
 inline Target target_of(const Gemm& gemm) {
   const Block c = gemm.reads_c() ? Block{gemm.c.data, gemm.c.row, gemm.c.col} : Block{};
-  return {{gemm.d.data, gemm.d.row, gemm.d.col}, c, gemm.alpha, gemm.beta};
+  return {{gemm.d.data, gemm.d.row, gemm.d.col}, c, gemm.alpha, gemm.beta, gemm.rounds_product()};
 }
 
 }  // namespace gt

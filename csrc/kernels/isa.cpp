@@ -20,12 +20,20 @@ const MicroKernel* Isa::find(const Gemm& gemm, const Plan& plan) const {
 }
 
 const MicroKernel& Isa::kernel(const Gemm& gemm, Plan plan) const {
+  if (gemm.keeps_order()) {
+    plan.pairs = false;
+    if (reads_along_k(plan.method)) plan.method = Method::turned;
+    if (plan.method == Method::turned) plan.width = kTurnedWidth;
+  } else if (plan.method == Method::turned) {
+    plan.method = Method::dot;
+  }
   if (const MicroKernel* found = find(gemm, plan)) return *found;
   plan.pairs = false;
   if (const MicroKernel* found = find(gemm, plan)) return *found;
   plan.width = plan.method == Method::quad ? kQuadWidth : kCommonWidth;
   if (const MicroKernel* found = find(gemm, plan)) return *found;
   plan.method = Method::packed;
+  plan.width = kCommonWidth;
   return *find(gemm, plan);
 }
 

@@ -33,7 +33,8 @@ struct Isa {
   // The one that the plan names for the problem's types, which are no float8. Null if there is
   // none.
   [[nodiscard]] const MicroKernel* find(const Gemm& gemm, const Plan& plan) const;
-  // That one, or else the nearest. Only plain floats have every method and width.
+  // That one, or else the nearest, which keeps the order if the problem asks for that. Only plain
+  // floats have every method and width.
   [[nodiscard]] const MicroKernel& kernel(const Gemm& gemm, Plan plan) const;
   [[nodiscard]] const attention::Steps& attention_steps() const;
   // Copies one matrix into rows of the accumulator type, `stride` apart.

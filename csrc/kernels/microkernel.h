@@ -26,6 +26,7 @@ struct Target {
   Block c;  // null when beta is 0, unless it holds the scales of int8 weights
   double alpha;
   double beta;
+  bool rounds_product;  // to the type of d, before c is added
 };
 
 // One row of a packed block of a. Its element p is at start + p / grain * step + p % grain.
@@ -49,9 +50,10 @@ struct Strip {
   Index a_stride;  // between its rows, if it is read in place
   const PackedRow* rows;
   const void* b;   // for int4 weights that are read in place, their Nibbles
-  Index b_stride;  // between its columns (dot) or rows (stream)
+  Index b_stride;  // between its columns (dot, turned) or rows (stream)
   Index b_panel;   // between its panels, each as wide as a tile
   Index depth;
+  Index segment;  // steps of k after which a tile of outer products starts its sums afresh
   Index cols;
   void* sums;
   Index sums_stride;
@@ -98,8 +100,8 @@ struct MicroKernel {
   // Writes panels of `cols` columns, one after the other. Null for `dot` and `quad`. The data of
   // int4 weights is their Nibbles.
   void (*pack_b)(const Block& from, Index depth, Index cols, void* to);
-  Tiles b_in_place;  // `dot`, `quad` and `stream`
-  Tiles b_packed;    // `packed`, and the ragged last panel of `stream`
+  Tiles b_in_place;  // all but `packed`
+  Tiles b_packed;    // `packed`, and the ragged last panel of `stream` and `turned`
   bool fuses;        // whether the tiles honour Strip::fused
 
   Finish finish;

@@ -110,7 +110,8 @@ Grid grid_for(const MicroKernel& kernel, const Plan& plan, const Gemm& gemm, int
   };
   if (plan.split == Split::batch) share(grid.batch, gemm.batch);
   if (plan.split == Split::m) share(grid.m, ceil_div(gemm.m, rows));
-  if (plan.split == Split::k && gemm.batch * gemm.m * gemm.n <= kLargestPartial) {
+  if (plan.split == Split::k && !gemm.keeps_order() &&
+      gemm.batch * gemm.m * gemm.n <= kLargestPartial) {
     share(grid.k, ceil_div(gemm.k, kDepthUnit));
   }
   if (plan.split == Split::grid || plan.split == Split::batch) {

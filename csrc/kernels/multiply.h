@@ -1,5 +1,6 @@
 // A whole multiply with the built-in kernels: simplify it, share it among threads, run the parts.
-// The same plan, thread count and operands always give the same bits.
+// The same plan, thread count and operands always give the same bits. For a reproducible problem,
+// the same operands alone do.
 #pragma once
 
 #include "kernels/isa.h"

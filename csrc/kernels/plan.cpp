@@ -7,7 +7,7 @@
 namespace gt {
 namespace {
 
-constexpr std::array kMethods{"dot", "stream", "packed", "quad"};
+constexpr std::array kMethods{"dot", "stream", "packed", "quad", "turned"};
 constexpr std::array kSplits{"n", "m", "k", "batch", "grid"};
 
 }  // namespace

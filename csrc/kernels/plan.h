@@ -15,6 +15,7 @@ enum class Method : std::uint8_t {
   stream,  // b is read in place along n (mm's weights): a tile of outer products
   packed,  // the same tile over blocks of b that were converted and packed first
   quad,    // as `dot`, but with several rows of a in each vector
+  turned,  // b is read in place along k, and turned round: `dot` for a reproducible problem
 };
 
 constexpr bool reads_along_k(Method method) {
@@ -40,7 +41,8 @@ struct Plan {
 
 constexpr int kMinWidth = 1;
 constexpr int kMaxWidth = 4;
-constexpr int kQuadWidth = 6;    // the only tile that is wider
+constexpr int kQuadWidth = 6;  // the only tile that is wider
+constexpr int kTurnedWidth = 2;
 constexpr int kCommonWidth = 3;  // every family has a `packed` kernel this wide for every type
 // Packing a pays once more panels of b than this read it.
 constexpr int kMostPanelsInPlace = 3;

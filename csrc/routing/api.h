@@ -17,6 +17,7 @@ struct Mode {
   int reduction = 0;  // of 16-bit partial sums: 0 any, 1 in float32 only, 2 none
   bool fast_accumulation = false;
   bool prefers_lt = false;
+  bool reproducible = false;  // on the CPU: the default is then our plain kernel
 };
 
 // Why a call went to the kernel that was there before.
@@ -35,7 +36,8 @@ enum class Bypass : std::uint8_t {
   setting,     // the program has set something that we do not tune for
   on_trial,    // candidates are being compared with the default, and this was its turn
   overridden,  // another library had replaced the operator, maybe for its results
-  not_finite,  // attention met an infinity or a NaN
+  not_finite,  // attention, or a multiply by int4 weights, met an infinity or a NaN
+  no_fixed_order,  // the reproducible mode has none for a GPU, or for attention's backward pass
   count
 };
 
@@ -72,7 +74,8 @@ struct Queue {
 struct Api {
   // `call` needs no addresses yet.
   Route (*find)(const Problem& call, Mode mode, bool deterministic);
-  // False if the caller must run the default. No tensor that the program gave was written then.
+  // False if the caller must run the default. No tensor that the program gave was written then. An
+  // empty route runs the plain kernel.
   bool (*run)(const Route& route, const Problem& call, int threads);
   // The same on a GPU.
   bool (*launch)(const Route& route, const Problem& call, const Queue& queue);
@@ -87,6 +90,11 @@ struct Api {
   int (*count_default)(const Route& route, const Problem& call);
   void (*time_default)(const Route& route, std::int64_t nanoseconds);
   void (*bypassed)(Bypass reason);
+  // Counts a call of this operator that was just bypassed, and that PyTorch then computed. It is
+  // set only in the reproducible mode.
+  void (*uncovered)(const char* name);
+
+  [[nodiscard]] bool is_reproducible() const { return uncovered != nullptr; }
 };
 
 }  // namespace gt

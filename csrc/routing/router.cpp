@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/built_in.h"
 #include "routing/rules.h"
 #include "tuner/marker.h"
 
@@ -11,7 +12,18 @@ namespace {
 constexpr Index kAlwaysTimed = 64;
 constexpr int kTimeEvery = 13;  // a prime, so that it falls out of step with a model's layers
 
-void bypassed(Bypass reason) { add(bypasses[static_cast<int>(reason)], 1); }
+thread_local Bypass last_reason = Bypass::count;
+
+void bypassed(Bypass reason) {
+  add(bypasses[static_cast<int>(reason)], 1);
+  last_reason = reason;
+}
+
+void uncovered(const char* name) {
+  add(uncovered_calls, 1);
+  if (const auto tell = on_first_uncovered.exchange(nullptr)) tell(name, last_reason);
+}
+
 Index nanoseconds(double seconds) { return static_cast<Index>(seconds * 1e9); }
 double flops_of(const Problem& problem) { return operator_of(problem).flops(problem); }
 
@@ -139,11 +151,13 @@ void count_tuned(const Route& route, double seconds, double saved_seconds) {
 }
 
 bool run(const Route& route, const Problem& call, int threads) {
+  static const Kernel* const plain = plain_kernel().release();
   thread_local ReusedScratch scratch;
   scratch.serve(threads);
   const double start = now();
   try {
-    route.rule->kernels[route.contestant]->run(call, threads, scratch);
+    (route.rule != nullptr ? route.rule->kernels[route.contestant] : plain)
+        ->run(call, threads, scratch);
   } catch (const std::bad_alloc&) {
     scratch.release();
     bypassed(Bypass::no_memory);
@@ -154,6 +168,7 @@ bool run(const Route& route, const Problem& call, int threads) {
     return false;
   }
   scratch.release();
+  if (route.rule == nullptr) return true;
   const double seconds = now() - start;
   count_tuned(route, seconds,
               route.rule->trial->saved_by(route.contestant, seconds, flops_of(call)));
@@ -241,10 +256,13 @@ bool is_miss(Slot& slot, const Problem& problem) {
   return route_by(*slot.rules.load(), &slot, problem).rule == nullptr;
 }
 
-const Api& router_api() {
-  static constexpr Api kApi{find, run,           launch,       begin_turn, end_turn,
-                            hold, count_default, time_default, bypassed};
-  return kApi;
+const Api& router_api(bool reproducible) {
+  static constexpr auto kWith = [](decltype(Api::uncovered) counter) {
+    return Api{find, run,           launch,       begin_turn, end_turn,
+               hold, count_default, time_default, bypassed,   counter};
+  };
+  static constexpr std::array kApis{kWith(nullptr), kWith(uncovered)};
+  return kApis[reproducible ? 1 : 0];
 }
 
 }  // namespace gt

@@ -5,7 +5,11 @@
 
 namespace gt {
 
-const Api& router_api();
+const Api& router_api(bool reproducible = false);
+
+inline Counter uncovered_calls{0};
+// Called at most once, on the thread of that call.
+inline std::atomic<void (*)(const char* name, Bypass reason)> on_first_uncovered{nullptr};
 
 // Whether today's rules leave this problem of the slot's a miss.
 bool is_miss(Slot& slot, const Problem& problem);

@@ -40,6 +40,9 @@ void prepare_on_cpu(Rule& rule, const std::vector<Library>& libraries) {
   static auto& kernels = *new std::map<std::string, std::unique_ptr<Kernel>>;
   static std::minstd_rand seeds{std::random_device{}()};
   const Backends backends(libraries);
+  // Another library may have matched the plain kernel's bits on some values, but has no such order.
+  if (rule.mode.reproducible && backends.traits(rule.winner).origin != Origin::ours)
+    rule.winner.clear();
   if (!rule.winner.empty()) rule.contestants.push_back(rule.winner);
   for (const std::string& name : rule.trials) {
     if (rule.margin > 0 && name != rule.winner && backends.traits(name).origin == Origin::ours) {

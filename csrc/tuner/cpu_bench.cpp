@@ -4,7 +4,9 @@
 #include <cmath>
 #include <mutex>
 
+#include "backends/built_in.h"
 #include "kernels/parallel.h"
+#include "tuner/order_check.h"
 #include "tuner/signals.h"
 
 namespace gt {
@@ -36,6 +38,7 @@ CpuBench::CpuBench(const Problem& layout, const CpuSetup& setup, Baseline* basel
   install_signal_handlers();
   if (baseline_ != nullptr) baseline_->set_threads(setup_.threads);
   scratch_.serve(setup_.threads);
+  if (layout.reproducible) entries_[kDefault].kernel = plain_kernel();
 }
 
 const Operands& CpuBench::operands(Flush flush) {
@@ -71,10 +74,14 @@ Finding CpuBench::check(const std::string& name, Index turn) {
   }
   if (!entry.kernel->supports(*layout_)) return {Verdict::unsupported, ""};
 
+  const CallKind call = (turn + turn / 2) % 2 == 0 ? CallKind::plain : CallKind::scaled;
+  if (layout_->reproducible && name != kDefault && plain_digests_.count(call) == 0) {
+    const Finding finding = check(kDefault, turn);
+    if (!finding.ok()) throw std::runtime_error("the plain kernel is wrong: " + finding.detail);
+  }
   const Operands& on = operands(turn % 2 == 0 ? Flush::end : Flush::start);
   marker_.announce("reference");
   if (!reference_) reference_ = operator_of(*layout_).reference_for(on.problem());
-  const CallKind call = (turn + turn / 2) % 2 == 0 ? CallKind::plain : CallKind::scaled;
   const std::shared_ptr<Problem> problem = operator_of(*layout_).copy(on.problem());
   reference_->prepare(*problem, call);
   GuardedScratch scratch(on.flush());
@@ -98,13 +105,22 @@ Finding CpuBench::check(const std::string& name, Index turn) {
   } else if (gave_up) {
     finding = {Verdict::wrong, "it made an infinity or a NaN out of ordinary values"};
   } else {
-    return reference_->check(*problem, call);
+    return compare(*problem, call);
   }
   // A guard is open, or the values are no longer the reference's.
   rotation_.reset();
   bound_ = false;
   operands_.clear();
   return finding;
+}
+
+// The plain kernel is checked first, and so leaves the digest that all others must match.
+Finding CpuBench::compare(Problem& problem, CallKind call) {
+  const std::uint64_t digest = problem.reproducible ? digest_of_outputs(problem) : 0;
+  Finding finding = reference_->check(problem, call);
+  if (!finding.ok() || plain_digests_.try_emplace(call, digest).first->second == digest)
+    return finding;
+  return {Verdict::wrong, "its bits differ from the plain kernel's"};
 }
 
 Sample CpuBench::time(const std::string& name) {
@@ -146,6 +162,7 @@ Sample CpuBench::time(const std::string& name) {
 }
 
 std::pair<double, double> CpuBench::time_part_of_default(double share) {
+  if (layout_->reproducible) return {0, 1};  // the plain kernel is never that slow
   const Operator& op = operator_of(*layout_);
   const std::shared_ptr<Problem> copy = op.copy(operands(Flush::start).problem());
   Problem& part = *copy;

@@ -48,11 +48,12 @@ class CpuBench final : public Bench {
 
  private:
   struct Entry {
-    std::unique_ptr<Kernel> kernel;  // none for the default
+    std::unique_ptr<Kernel> kernel;  // none for PyTorch's own
     double seconds = 0;              // of one call, when last seen
   };
 
   const Operands& operands(Flush flush);
+  Finding compare(Problem& problem, CallKind call);
   Baseline& baseline();
   void announce(const char* phase, const std::string& name, Index calls);
   [[nodiscard]] double clock() const { return provisional_ ? thread_seconds() : now(); }
@@ -67,6 +68,7 @@ class CpuBench final : public Bench {
   std::unique_ptr<Rotation> rotation_;
   std::unique_ptr<Contention> contention_;
   std::map<std::string, Entry> entries_;
+  std::map<CallKind, std::uint64_t> plain_digests_;
   ReusedScratch scratch_;
   bool provisional_ = false;
   bool bound_ = false;

@@ -30,7 +30,8 @@ CHECKS = {name: SUPPORT / f"{name}_check.cpp" for name in ("kernel", "attention"
 SHARED = [
     *sorted(set(CSRC.glob("kernels/**/*.cpp")) - set(FAMILIES.glob("*"))),
     *sorted(CSRC.glob("operators/**/*.cpp")),
-    *(CSRC / name for name in ("backends/planner.cpp", "tuner/memory.cpp", "tuner/operands.cpp")),
+    CSRC / "backends/planner.cpp",
+    *(CSRC / f"tuner/{name}.cpp" for name in ("memory", "operands", "order_check")),
 ]
 COMMON = ["-std=c++17", "-O1", "-w", "-fopenmp", "-DGT_ROLLED", f"-I{CSRC}"]
 LINES = [line.split() for line in (FAMILIES / "families.txt").read_text().splitlines()]
@@ -92,6 +93,12 @@ def assert_right(programs, family, cases, emulator=()):
     assert run(*emulator, programs["operator"], "extremes", family) == ["passed"]
 
 
+def assert_in_order(programs, family, cases, emulator=()):
+    assert run(*emulator, programs["operator"], "digests", family) == ["passed"]
+    for program in programs.values():
+        assert run(*emulator, program, "order", family, str(cases)) == ["passed"]
+
+
 @pytest.fixture(scope="module")
 def objects():
     """The object file of each source of the installed module."""
@@ -143,6 +150,16 @@ def test_random_plans_on_random_problems(programs, family):
     assert_right(programs, family, 2500)
 
 
+@pytest.mark.parametrize("family", USABLE[:-1])
+def test_every_plan_keeps_the_reproducible_order_and_every_family_its_bits(programs, family):
+    assert_in_order(programs, family, 800)
+
+
+def test_the_baseline_family_is_refused_for_the_reproducible_mode(programs):
+    done = subprocess.run([programs["operator"], "digests", "baseline"], capture_output=True)
+    assert b"no fused multiply-add" in done.stdout
+
+
 @pytest.mark.parametrize("family", USABLE)
 def test_threads_share_the_work_and_change_no_bit(programs, family):
     assert run(programs["kernel"], "threads", family) == ["passed"]
@@ -169,7 +186,9 @@ def test_a_family_with_its_instructions_in_software(in_software, family):
     if base not in USABLE:
         pytest.skip(f"needs {base}")
     sources = [FAMILIES / f"{name}.cpp" for name in (family, *between)]
-    assert_right(in_software(base, sources), family, 1500)
+    programs = in_software(base, sources)
+    assert_right(programs, family, 1500)
+    assert_in_order(programs, family, 300)
 
 
 @pytest.mark.skipif(not ON_X86, reason="compiles for x86")
@@ -223,12 +242,15 @@ def test_every_usable_family_under_the_sanitizers(tmp_path):
     programs = built_anew(tmp_path, families, sanitizers)
     for family in families:
         assert_right(programs, family.stem, 3000 if family == families[0] else 600)
+    assert_in_order(programs, USABLE[0], 600)
 
 
 @pytest.mark.extended
 @pytest.mark.skipif("avx512" in USABLE, reason="the real family runs here")
 def test_avx512s_tiles_from_narrower_instructions(tmp_path):
-    assert_right(built_anew(tmp_path, [SUPPORT / "families/wide.cpp"]), "wide", 2000)
+    programs = built_anew(tmp_path, [SUPPORT / "families/wide.cpp"])
+    assert_right(programs, "wide", 2000)
+    assert_in_order(programs, "wide", 600)
 
 
 @pytest.mark.extended
@@ -242,6 +264,7 @@ def test_arms_families_under_emulation(tmp_path):
     programs = built_anew(tmp_path, families, ["-static"], "aarch64-linux-gnu-g++")
     for name in names:
         assert_right(programs, name, 600, ["qemu-aarch64", "-cpu", "max"])
+        assert_in_order(programs, name, 150, ["qemu-aarch64", "-cpu", "max"])
     assert run("qemu-aarch64", programs["kernel"], "threads", "neon") == ["passed"]
     # Graviton 2's core has the dot product, and nothing newer.
     older = ["qemu-aarch64", "-cpu", "neoverse-n1"]

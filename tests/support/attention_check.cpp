@@ -1,6 +1,7 @@
 // Checks one instruction family's attention, with the blocks and threads around it.
 //
 //   attention_check results FAMILY CASES  random plans on random problems, against float64
+//   attention_check order FAMILY CASES    the same bits from any plan, when reproducible
 //   attention_check threads FAMILY        the same bits on any team, and linear memory
 //   attention_check exponential FAMILY    its stated error, in every rounding mode
 //
@@ -74,19 +75,37 @@ Outcome run(const Isa& isa, const attention::Plan& plan, Attention call, int thr
   return outcome;
 }
 
+Attention random_problem(bool backward) {
+  const Sizes sizes{size_up_to(2), size_up_to(pick({6, 40, 150})), size_up_to(pick({40, 300})),
+                    pick<Index>({size_up_to(40), 16, 32, 64})};
+  Attention call = problem_of(pick({DType::float32, DType::bfloat16, DType::float16}), sizes,
+                              size_up_to(2), size_up_to(5), backward);
+  call.causal = pick({false, true});
+  call.masking = pick({Masking::none, Masking::keys, Masking::queries, Masking::full});
+  return call;
+}
+
+Outcome run_any_plan(const Isa& isa, const Attention& call, CallKind kind) {
+  const attention::Plan plan{
+      pick({false, true}),   pick({2, 3, 4}),     pick({1, 32, 50, 384}),   pick({1, 20, 64, 256}),
+      pick({0, 1, 16, 128}), pick({false, true}), pick({false, true, true})};
+  return run(isa, plan, call, pick({1, 2, 3, 7}), kind);
+}
+
 void check_results(const Isa& isa, int cases) {
   while (cases-- > 0) {
-    const Sizes sizes{size_up_to(2), size_up_to(pick({6, 40, 150})), size_up_to(pick({40, 300})),
-                      pick<Index>({size_up_to(40), 16, 32, 64})};
-    Attention call = problem_of(pick({DType::float32, DType::bfloat16, DType::float16}), sizes,
-                                size_up_to(2), size_up_to(5), pick({false, false, true}));
-    call.causal = pick({false, true});
-    call.masking = pick({Masking::none, Masking::keys, Masking::queries, Masking::full});
-    const attention::Plan plan{pick({false, true}),      pick({2, 3, 4}),
-                               pick({1, 32, 50, 384}),   pick({1, 20, 64, 256}),
-                               pick({0, 1, 16, 128}),    pick({false, true}),
-                               pick({false, true, true})};
-    run(isa, plan, call, pick({1, 2, 3, 7}), pick({CallKind::plain, CallKind::scaled}));
+    const Attention call = random_problem(pick({false, false, true}));
+    run_any_plan(isa, call, pick({CallKind::plain, CallKind::scaled}));
+  }
+}
+
+void check_order(const Isa& isa, int cases) {
+  while (cases-- > 0) {
+    Attention call = random_problem(false);
+    call.reproducible = true;
+    const CallKind kind = pick({CallKind::plain, CallKind::scaled});
+    require(run_any_plan(isa, call, kind).outputs == run_any_plan(isa, call, kind).outputs,
+            "bits that depend on the plan");
   }
 }
 
@@ -141,6 +160,6 @@ void check_exponential(const Isa& isa) {
 }  // namespace
 
 int main(int count, char** arguments) {
-  return run_check(count, arguments, check_results,
+  return run_check(count, arguments, {{"results", check_results}, {"order", check_order}},
                    {{"threads", check_threads}, {"exponential", check_exponential}});
 }

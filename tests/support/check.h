@@ -39,7 +39,7 @@ T pick(std::initializer_list<T> of) {
 inline Index size_up_to(Index most) { return pick({0, 0, 0, 1}) ? 1 : 1 + random_bits() % most; }
 
 inline Plan random_plan() {
-  return {pick({Method::dot, Method::stream, Method::packed, Method::quad}),
+  return {pick({Method::dot, Method::stream, Method::packed, Method::quad, Method::turned}),
           pick({1, 2, 3, 4, 6}),
           pick({1, 7, 256}),
           pick({5, 64, 4096}),
@@ -58,14 +58,15 @@ struct ExactScratch final : Scratch {
   void release() override { taken.clear(); }
 };
 
-// The arguments are "results FAMILY CASES", or the name of another check and the family.
-inline int run_check(int count, char** arguments, void (*results)(const Isa&, int),
+// The arguments are the name of a check, the family and, for a random check, the number of cases.
+inline int run_check(int count, char** arguments,
+                     const std::map<std::string, void (*)(const Isa&, int)>& random,
                      const std::map<std::string, void (*)(const Isa&)>& others) {
   const std::string what = count > 1 ? arguments[1] : "";
   for (const Isa* isa : usable_isas()) {
     if (count < 3 || isa->name != std::string(arguments[2])) continue;
-    if (what == "results" && count == 4) {
-      results(*isa, std::atoi(arguments[3]));
+    if (count == 4) {
+      random.at(what)(*isa, std::atoi(arguments[3]));
     } else {
       others.at(what)(*isa);
     }

@@ -1,6 +1,7 @@
 // Checks one instruction family, with the blocking and threading around it, and without Python.
 //
 //   kernel_check results FAMILY CASES  random plans on random views, against float64
+//   kernel_check order FAMILY CASES    the same when reproducible, against the documented order
 //   kernel_check threads FAMILY        each way of sharing a multiply among threads
 //   kernel_check scratch FAMILY        the working memory that large multiplies take
 //
@@ -129,6 +130,33 @@ class Case {
     checked(isa, plan, scaled, threads, d_);
   }
 
+  // docs/reproducible.md, one element at a time.
+  template <class T>
+  void require_documented_order(const Isa& isa, const Plan& plan, int threads) {
+    using Sum = Acc<T>;
+    start_case(name_of(plan), gemm, threads);
+    d_.fill_with_nan();
+    ExactScratch scratch;
+    multiply(isa, plan, gemm, threads, scratch);
+    const std::vector<double> a = a_.values(), b = b_.values(), c = c_.values(), d = d_.values();
+    const Index segment = sizeof(T) == 2 || gemm.k > 2048 ? 64 : 32;
+    for (Index place = 0; place < Index(d.size()); ++place) {
+      const Index row = place / gemm.n;
+      Sum total = 0;
+      for (Index first = 0; first < gemm.k; first += segment) {
+        Sum sum = 0;
+        for (Index p = first; p < std::min(first + segment, gemm.k); ++p) {
+          const Sum weight = b[(row / gemm.m * gemm.k + p) * gemm.n + place % gemm.n];
+          sum = std::fma(Sum(a[row * gemm.k + p]), weight, sum);
+        }
+        total += sum;
+      }
+      total *= Sum(gemm.alpha);
+      if (gemm.beta != 0) total = std::fma(Sum(gemm.beta), Sum(c[place]), widen(narrow<T>(total)));
+      require(d[place] == widen(narrow<T>(total)), "bits of another order");
+    }
+  }
+
   Gemm gemm;
 
  private:
@@ -158,19 +186,37 @@ class Case {
   std::vector<double> product_, magnitude_;
 };
 
+Gemm random_problem(DType dtype, Index k) {
+  Gemm gemm{{dtype, pick({1, 1, 3}), size_up_to(40), size_up_to(170), k}};
+  gemm.a = random_view(gemm.batch, gemm.m, gemm.k, true);
+  gemm.b = random_view(gemm.batch, gemm.k, gemm.n, true);
+  gemm.c = pick({0, 1}) ? View{nullptr, 0, 0, 1} : random_view(gemm.batch, gemm.m, gemm.n, true);
+  gemm.d = random_view(gemm.batch, gemm.m, gemm.n, false);
+  gemm.beta = pick({0, 1});
+  return gemm;
+}
+
 void check_results(const Isa& isa, int cases) {
   for (int index = 0; index < cases; ++index) {
-    Gemm gemm{{static_cast<DType>(index % 4), pick({1, 1, 3}), size_up_to(40), size_up_to(170),
-               size_up_to(pick({40, 300})) - (index % 25 == 0)}};
-    gemm.a = random_view(gemm.batch, gemm.m, gemm.k, true);
-    gemm.b = random_view(gemm.batch, gemm.k, gemm.n, true);
-    gemm.c = pick({0, 1}) ? View{nullptr, 0, 0, 1} : random_view(gemm.batch, gemm.m, gemm.n, true);
-    gemm.d = random_view(gemm.batch, gemm.m, gemm.n, false);
-    gemm.beta = pick({0, 1});
+    const Index k = size_up_to(pick({40, 300})) - (index % 25 == 0);
+    Case one(random_problem(static_cast<DType>(index % 4), k));
     const Plan plan = random_plan();
-    Case one(gemm);
     one.run(isa, plan, pick({1, 2, 7, 64}));
     one.run_in_place(isa, plan, pick({1, 2, 7, 64}));
+  }
+}
+
+void check_order(const Isa& isa, int cases) {
+  for (int index = 0; index < cases; ++index) {
+    const Index k = index % 51 == 0 ? 2040 + size_up_to(16) : size_up_to(pick({70, 300}));
+    Gemm gemm = random_problem(static_cast<DType>(index % 4), k);
+    gemm.reproducible = true;
+    gemm.alpha = pick({1.0, 1.0, -0.3});
+    gemm.beta *= pick({1.0, 0.7});
+    Case one(gemm);
+    with_type(gemm.dtype, [&](auto type) {
+      one.require_documented_order<decltype(type)>(isa, random_plan(), pick({1, 2, 7, 64}));
+    });
   }
 }
 
@@ -275,6 +321,6 @@ void check_scratch(const Isa& isa) {
 }  // namespace
 
 int main(int count, char** arguments) {
-  return run_check(count, arguments, check_results,
+  return run_check(count, arguments, {{"results", check_results}, {"order", check_order}},
                    {{"threads", check_threads}, {"scratch", check_scratch}});
 }

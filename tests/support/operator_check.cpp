@@ -1,6 +1,8 @@
 // Checks one instruction family's quantized multiplies and convolutions.
 //
 //   operator_check results FAMILY CASES  random plans on random problems, against their references
+//   operator_check order FAMILY CASES    the same bits from any plan, when reproducible
+//   operator_check digests FAMILY        the reproducible mode's own check, of all operators
 //   operator_check extremes FAMILY       integers that would saturate, and sums that wrap around
 //
 // Operands lie against guard pages. Scratch comes from malloc at its exact size, and starts as NaN.
@@ -12,6 +14,7 @@
 #include "numbers.h"
 #include "operators/conv/description.h"
 #include "tuner/operands.h"
+#include "tuner/order_check.h"
 
 using namespace gt;
 
@@ -30,23 +33,30 @@ void spoil_an_element(const Operand& output) {
   });
 }
 
-template <class Run>
-void check(const std::string& plan, const Problem& layout, const Run& run) {
+// Returns a digest of the output.
+std::uint64_t run_any_plan(const Isa& isa, const Problem& layout) {
   const int threads = pick({1, 2, 3, 7});
-  start_case(plan, layout, threads);
+  const conv::Plan plan{pick({1, 40, 256}), random_plan()};
+  start_case(name_of(plan), layout, threads);
   const Operator& op = operator_of(layout);
   const Operands operands(layout, pick({Flush::start, Flush::end}));
   const auto call = op.copy(operands.problem());
   const auto reference = op.reference_for(*call);
   reference->prepare(*call, CallKind::plain);
   ExactScratch scratch;
-  run(*call, threads, scratch);
+  if (call->op == Op::conv) {
+    conv::convolve(isa, plan, as_conv(*call), threads, scratch);
+  } else {
+    multiply(isa, plan.multiply, as_gemm(*call), threads, scratch);
+  }
+  const std::uint64_t digest = digest_of_outputs(*call);
   const Finding finding = reference->check(*call, CallKind::plain);
   require(finding.ok(), finding.detail.c_str());
   require(operands.slack_is_untouched(), "it wrote beside the output");
   spoil_an_element(op.operands_of(*call).back());
   require(!reference->check(*call, CallKind::plain).ok(),
           "the reference lets a wrong element pass");
+  return digest;
 }
 
 View random_view(Index rows, Index cols) {
@@ -107,20 +117,27 @@ Conv convolution() {
   return call;
 }
 
+std::shared_ptr<Problem> random_problem(int kind) {
+  if (kind < 3) return std::make_shared<Gemm>(quantized(kind));
+  return std::make_shared<Conv>(convolution());
+}
+
 void check_results(const Isa& isa, int cases) {
+  while (cases-- > 0) run_any_plan(isa, *random_problem(cases % 4));
+}
+
+void check_any_plans_order(const Isa& isa, int cases) {
   while (cases-- > 0) {
-    const Plan plan = random_plan();
-    if (cases % 4 < 3) {
-      check(name_of(plan), quantized(cases % 4), [&](Problem& call, int threads, Scratch& scratch) {
-        multiply(isa, plan, as_gemm(call), threads, scratch);
-      });
-      continue;
-    }
-    const conv::Plan cut{pick({1, 40, 256}), plan};
-    check(name_of(cut), convolution(), [&](Problem& call, int threads, Scratch& scratch) {
-      conv::convolve(isa, cut, as_conv(call), threads, scratch);
-    });
+    const auto problem = random_problem(cases % 4);
+    problem->reproducible = true;
+    require(run_any_plan(isa, *problem) == run_any_plan(isa, *problem),
+            "bits that depend on the plan");
   }
+}
+
+void check_digests(const Isa& isa) {
+  const std::string wrong = check_order(isa);
+  require(wrong.empty(), wrong.c_str());
 }
 
 void check_extremes(const Isa& isa) {
@@ -148,5 +165,6 @@ void check_extremes(const Isa& isa) {
 }  // namespace
 
 int main(int count, char** arguments) {
-  return run_check(count, arguments, check_results, {{"extremes", check_extremes}});
+  return run_check(count, arguments, {{"results", check_results}, {"order", check_any_plans_order}},
+                   {{"extremes", check_extremes}, {"digests", check_digests}});
 }

@@ -16,20 +16,20 @@ keys = itertools.count()
 
 
 @contextlib.contextmanager
-def hooked():
+def hooked(**options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GEMM_TUNED_SOCKET", f"{os.devnull}/no daemon")
-        assert tuned.enable(start_daemon=False)
+        assert tuned.enable(start_daemon=False, **options)
     yield
     tuned.disable()
 
 
-def stock(call):
+def stock(call, **options):
     tuned.disable()
     try:
         return call()
     finally:
-        tuned.enable()
+        tuned.enable(**options)
 
 
 def outcome_of(call):
@@ -48,7 +48,9 @@ def with_winners(call, choice=0, first=None):
     (first or call)()
     rules = []
     for miss in (miss_of(tally) for tally in tallies() if tally.untuned):
-        names = _native.candidate_names(native_of(miss.problem), 2, libraries_of({}), [])
+        native = native_of(miss.problem)
+        native.reproducible = miss.mode.reproducible
+        names = _native.candidate_names(native, 2, libraries_of({}), [])
         names = [name for name in names if choice or not name.startswith("torch")]
         winner = names[choice % len(names)]
         rules.append(Rule(str(next(keys)), miss.problem, miss.mode, winner, 2, *[miss.bucket] * 2))

@@ -8,7 +8,13 @@ from typing import Any
 
 from tuned.errors import BadInput, DaemonUnavailable, TunedError
 
-_RUN_FLAGS = {"--quiet": "quiet", "--json": "as_json", "--tune": "tune", "--freeze": "freeze"}
+_RUN_FLAGS = {
+    "--quiet": "quiet",
+    "--json": "as_json",
+    "--tune": "tune",
+    "--freeze": "freeze",
+    "--reproducible": "reproducible",
+}
 
 
 def main() -> None:

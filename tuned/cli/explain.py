@@ -64,7 +64,10 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
     if result.mode and result.mode.threads:
         yield "threads", str(result.mode.threads)
     if result.default_us and result.best_us and not result.is_unraced:
-        times = f"{duration(result.best_us / 1e6)}, and PyTorch {duration(result.default_us / 1e6)}"
+        default = "the plain kernel" if result.is_reproducible else "PyTorch"
+        times = (
+            f"{duration(result.best_us / 1e6)}, and {default} {duration(result.default_us / 1e6)}"
+        )
         notes = " (provisional)" * result.provisional
         yield "race", f"{result.winner} {times}, on {result.problem}{notes}"
     if result.trials:
@@ -74,9 +77,11 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
         yield "used", f"{counted(result.calls, 'call')}, which saved {duration(result.saved_s)}"
 
 
-def _lines(told: Explanation) -> Iterator[tuple[str, str]]:
+def _lines(told: Explanation, reproducible: bool) -> Iterator[tuple[str, str]]:
     yield "problem", str(told.problem)
-    yield "kernel", "PyTorch's own" if told.kernel == DEFAULT else told.kernel
+    reproducible |= bool(told.result and told.result.is_reproducible)
+    default = "the plain one" if reproducible else "PyTorch's own"
+    yield "kernel", default if told.kernel == DEFAULT else told.kernel
     yield "why", told.reason
     if told.result:
         yield from _facts(told.result)
@@ -110,16 +115,17 @@ def explain(
     defaults: Defaults,
     device: tune.DeviceName = "cpu",
     threads: tune.Threads = 0,
+    reproducible: tune.Reproducible = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Say which kernel a shape gets and why, or why it has none and what to do."""
     asked = _subject(subject, defaults)
     with Client(timeout=WORKER_START_S) as client:
-        told = client.explain(asked, device=device, threads=threads)
+        told = client.explain(asked, device=device, threads=threads, reproducible=reproducible)
     if as_json:
         print_json(told)
         return
-    for label, text in _lines(told):
+    for label, text in _lines(told, reproducible):
         print(plain(f"{label:12} {text}").plain)
     if told.result and told.result.candidates:
         _print_rivals(told.result)

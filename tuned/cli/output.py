@@ -91,6 +91,7 @@ def result_cells(result: Result) -> list[object]:
         return [subject, "", "", "", "on trial" if result.trials else result.winner or ""]
     covers = result.covers or Span(result.problem.sizes, result.problem.sizes)
     notes = {
+        "reproducible: over the plain kernel": result.is_reproducible,
         "timed by programs": by_programs,
         "provisional": result.provisional and not by_programs,
         "unverified": result.unverified,

@@ -28,13 +28,19 @@ def run(
     freeze: Annotated[
         bool, typer.Option("--freeze", help="Change no kernel once the stored winners are in.")
     ] = False,
+    reproducible: Annotated[
+        bool,
+        typer.Option(
+            "--reproducible", help="Give the same bits at any batch size and thread count."
+        ),
+    ] = False,
 ) -> None:
     """Run a Python program, unchanged, with the hook on. The summary goes to stderr."""
     if results and tune:
         raise BadInput("--results uses no daemon, so nothing can be tuned: leave out --tune")
     if results:
         bundles.read(results)  # a bad file must stop the run, not leave it unpinned
-    raise typer.Exit(running.run(command, results, quiet, as_json, tune, freeze))
+    raise typer.Exit(running.run(command, results, quiet, as_json, tune, freeze, reproducible))
 
 
 @commands.command()

@@ -54,6 +54,7 @@ def run(
     as_json: bool = False,
     tune: bool = False,
     freeze: bool = False,
+    reproducible: bool = False,
 ) -> int:
     """Returns the exit status."""
     startup = str(Path(__file__).parent.parent / "hook" / "startup")
@@ -64,6 +65,7 @@ def run(
             "GEMM_TUNED_RUN_TUNE": "1" if tune else "",
             "GEMM_TUNED_RUN_RESULTS": str(results.absolute()) if results else "",
             "GEMM_TUNED_RUN_FREEZE": "1" if freeze else "",
+            "GEMM_TUNED_RUN_REPRODUCIBLE": "1" if reproducible else "",
         }
         try:
             program = subprocess.Popen(command, env=environment, close_fds=False)

@@ -39,6 +39,9 @@ DeviceName = Annotated[
     str, typer.Option("--device", help="cpu, cuda:N, or cuda for all GPUs like the first.")
 ]
 Threads = Annotated[int, typer.Option(min=0, max=1024, help="0 is torch's default.")]
+Reproducible = Annotated[
+    bool, typer.Option("--reproducible", help="For programs in the reproducible mode.")
+]
 
 
 def read(sources: list[str], defaults: Defaults, device: str) -> Listing:
@@ -112,6 +115,7 @@ def tune(
     defaults: Defaults,
     device: DeviceName = "cpu",
     threads: Threads = 0,
+    reproducible: Reproducible = False,
     priority: Annotated[int, typer.Option(min=-1000, max=1000, help="Higher goes first.")] = 0,
     force: Annotated[bool, typer.Option("--force", help="Ignore stored results.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the problems.")] = False,
@@ -133,6 +137,7 @@ def tune(
             buckets=listing.buckets,
             device=device,
             threads=threads,
+            reproducible=reproducible,
             priority=priority,
             force=force,
         )

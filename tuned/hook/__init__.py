@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from tuned.errors import BadInput
+from tuned.errors import BadInput, TunedError
 from tuned.hook.statistics import Stats
 from tuned.hook.warn import warn_once
 
@@ -51,31 +51,61 @@ def _in_child() -> None:
 os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
 
 
-def enable(*, results: str | os.PathLike[str] | None = None, start_daemon: bool = True) -> bool:
+def enable(
+    *,
+    results: str | os.PathLike[str] | None = None,
+    start_daemon: bool = True,
+    reproducible: bool | None = None,
+) -> bool:
     """Makes this process's matrix multiplies use tuned kernels, and reports the untuned ones.
 
     With `results`, a file from `gemm-tuned export` is applied instead, and no daemon is used.
-    Returns False, after one warning, where the hook cannot be built. Raises only for a `results`
+    Returns False, after one warning, where the hook cannot be built, and raises for a `results`
     file that cannot be read.
+
+    With `reproducible`, a row's bits on the CPU depend neither on the batch, nor on the threads, nor
+    on tuning, and TunedError is raised if that cannot be had. Unless it is given, the mode stays as
+    it is until `disable`.
     """
-    global _is_building
+    global _is_building, _unavailable
     with _starting:
         _is_building = False
-        return _guarded(lambda session: session.enable(results, start_daemon), results is not None)
+        if reproducible is None:
+            is_asked_for = bool(os.environ.get("GEMM_TUNED_RUN_REPRODUCIBLE"))
+            reproducible = is_asked_for or bool(_session and _session.is_reproducible)
+        if not reproducible:
+            return _guarded(
+                lambda session: session.enable(results, start_daemon, False), results is not None
+            )
+        try:
+            _the_session().enable(results, start_daemon, True)
+        except BadInput:
+            raise
+        except (TunedError, OSError) as error:
+            raise TunedError(
+                f"the reproducible mode cannot be used: {error}", "not_reproducible"
+            ) from error
+        _unavailable = False
+        return True
+
+
+def _the_session() -> "Session":
+    global _session
+    if _session is None:
+        import torch  # noqa: F401 - under `run`, this import enables the hook itself
+
+        from tuned.hook.session import Session
+
+        _session = _session or Session()
+    return _session
 
 
 def _guarded(work: "Callable[[Session], object]", has_file: bool = False) -> bool:
-    global _session, _unavailable
+    global _unavailable
     if _unavailable:
         return False
     try:
-        if _session is None:
-            import torch  # noqa: F401 - under `run`, this import enables the hook itself
-
-            from tuned.hook.session import Session
-
-            _session = _session or Session()
-        work(_session)
+        work(_the_session())
     except Exception as error:
         has_hook = _session is not None and _session.has_hook
         if has_file and has_hook and isinstance(error, BadInput):
@@ -94,7 +124,7 @@ def _enable_beside() -> None:
         from tuned.hook import build
 
         if build.library_path().exists():
-            session.enable(None, start_daemon=True)
+            session.enable(None, start_daemon=True, in_order=False)
         elif not _is_building:
             _is_building = True
             _await_build()
@@ -111,7 +141,7 @@ def _await_build() -> None:
         global _is_building
         _is_building = False  # in case this raises
         if next(builds):
-            session.enable(None, start_daemon=True)
+            session.enable(None, start_daemon=True, in_order=False)
         else:
             _is_building = True
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from tuned.errors import TunedError
-from tuned.hook import afterwards, build, checkpoints
+from tuned.hook import afterwards, build, checkpoints, reproducible
 from tuned.hook.exchange import EAGER_S, Exchange
 from tuned.hook.statistics import REASONS, Stats, Untuned
 from tuned.hook.table import table, tallies
@@ -57,6 +57,7 @@ class Session:
 
             self._amd = tunable.Switch()
         self._may_start = True
+        self.is_reproducible = False
         self._make_locks()
         self._daemon_up = False
         # GNU OpenMP's threads do not survive a fork, and a child that uses them hangs. Ending them
@@ -74,13 +75,17 @@ class Session:
     def has_hook(self) -> bool:
         return self._activate is not None
 
-    def enable(self, results: str | os.PathLike[str] | None, start_daemon: bool) -> None:
+    def enable(
+        self, results: str | os.PathLike[str] | None, start_daemon: bool, in_order: bool
+    ) -> None:
         if self._activate is None:
             activate = build.load().gemm_tuned_activate
             activate.argtypes, activate.restype = [ctypes.c_void_p], ctypes.c_char_p
             self._activate = activate
+        if in_order:
+            reproducible.prepare()
         if self._amd:
-            self._amd.turn(True)
+            self._amd.turn(not in_order)
         if results is not None and Path(results) != self._results_file:
             from tuned.hook import pinned  # the file formats are slow to import
 
@@ -94,14 +99,21 @@ class Session:
         elif self._exchange is None and self._results_file is None:
             self._may_start = start_daemon
             self._connect()
-        if error := self._activate(_native.router_api()):
+        if error := self._activate(_native.router_api(in_order)):
             raise TunedError(f"cannot install the hook: {error.decode(errors='replace')}")
+        self.is_reproducible = in_order
 
     def disable(self) -> None:
+        self._look_for_overrides()
+        self.is_reproducible = False
         if self._activate:
             self._activate(None)
         if self._amd:
             self._amd.turn(False)
+
+    def _look_for_overrides(self) -> None:
+        if self.is_reproducible:
+            reproducible.warn_of_later_overrides()
 
     def _connect(self) -> None:
         exchange = self._exchange = Exchange(self._amd)
@@ -152,6 +164,7 @@ class Session:
 
     def _leave(self) -> None:
         """Misses outlive the program, so that its next run is fast."""
+        self._look_for_overrides()
         self._leave_stats()
         self._leaving.set()
         if self._exchange and (any(tallies()) or (self._amd and self._amd.source)):
@@ -198,6 +211,7 @@ class Session:
         return finished.is_set() and not exchange.mismatch
 
     def stats(self) -> Stats:
+        self._look_for_overrides()
         shapes, bypassed = list(tallies()), _native.bypass_counts()
         untuned = sorted((t for t in shapes if t.untuned), key=lambda t: -t.missed_seconds)
         on_trial = [t for t in shapes if t.on_trial and not t.untuned]
@@ -214,4 +228,5 @@ class Session:
             trial_s=_native.trial_seconds(),
             on_trial=len(on_trial),
             to_come_s=sum(t.missed_seconds + t.default_seconds for t in (*untuned, *on_trial)),
+            uncovered_calls=_native.uncovered_calls(),
         )

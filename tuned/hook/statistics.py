@@ -42,6 +42,8 @@ class Stats(msgspec.Struct, frozen=True):
     """Shapes whose candidates have yet to be judged."""
     to_come_s: float = 0
     """Spent in the default on shapes that are untuned or on trial: a later run may save some."""
+    uncovered_calls: int = 0
+    """Those that the reproducible mode had to leave to PyTorch, and whose bits may vary."""
 
     @classmethod
     def total(cls, parts: Sequence["Stats"]) -> "Stats":
@@ -86,6 +88,8 @@ class Stats(msgspec.Struct, frozen=True):
             )
         if reasons := [f"{why} {count:,}" for why, count in self.bypassed.items() if count]:
             lines.append(f"bypassed: {', '.join(reasons)}")
+        if self.uncovered_calls:
+            lines.append(f"not reproducible: {counted(self.uncovered_calls, 'call')}")
         if self.untuned:
             lines.append(f"costliest of {counted(len(self.untuned), 'untuned shape')}:")
         for shape in self.untuned[:3]:

@@ -41,6 +41,7 @@ def _native_rule(rule: Rule, gpu: int, libraries: dict[str, str]) -> _native.Rul
         _native.Mode(
             *(mode.threads, PRECISIONS.index(mode.precision), mode.onednn, gpu),
             *(REDUCTIONS.index(mode.reduction), mode.fast_accumulation, mode.blas == "cublaslt"),
+            mode.reproducible,
         ),
         "" if rule.winner == DEFAULT else rule.winner,
         rule.speedup,
@@ -67,7 +68,9 @@ def miss_of(tally: _native.Tally, workspaces: Workspaces | None = None) -> Miss:
     seen = tally.mode
     bucket = Span(Sizes(*tally.low), Sizes(*tally.high), keeps_strides=seen.gpu != CPU)
     if workspaces is None:
-        mode = Mode(seen.threads, PRECISIONS[seen.precision], seen.onednn)
+        mode = Mode(
+            seen.threads, PRECISIONS[seen.precision], seen.onednn, reproducible=seen.reproducible
+        )
     else:
         mode = Mode(
             **workspaces._asdict(),

@@ -43,7 +43,7 @@ def page(results: list[Result], faults: list[Fault], history: History, health: H
     rows = [
         _Row(result, result.problem, result.default_us / 1e6, result.best_us / 1e6)
         for result in map(Result.as_judged, results)
-        if result.default_us and result.best_us
+        if result.default_us and result.best_us and not result.is_reproducible
     ]
     rows.sort(key=lambda row: -row.speedup)
     sections = {
@@ -64,6 +64,7 @@ def page(results: list[Result], faults: list[Fault], history: History, health: H
         + _say(f"{_when(time.time())}; {devices}; health {health.status}.")
         + _summary(rows)
         + _on_trial(results)
+        + _reproducible(results)
         + "".join(f"<h2>{title}</h2>{body}" for title, body in sections.items())
         + "</html>\n"
     )
@@ -105,6 +106,12 @@ def _summary(rows: list[_Row]) -> str:
 def _on_trial(results: list[Result]) -> str:
     count = sum(result.as_judged().best_us is None for result in results)
     return _say(f"Still on trial in programs, with no times yet: {count:,}.") if count else ""
+
+
+def _reproducible(results: list[Result]) -> str:
+    count = sum(result.is_reproducible for result in results)
+    text = f"Left out, since the reproducible mode is not timed against PyTorch: {count:,}."
+    return _say(text) if count else ""
 
 
 def _saved(rows: list[_Row]) -> str:

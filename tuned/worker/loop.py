@@ -43,7 +43,8 @@ def _carry_out(tuner: Tuner, order: Tune | Check) -> Reply:
         if isinstance(order, Tune):
             started, result = time.monotonic(), tuner.tune(order)
             result.tuning_s = round(time.monotonic() - started, 3)
-            result.stock = order.problem.operator.stock(order.problem)
+            if not order.mode.reproducible:  # whose default is not PyTorch's
+                result.stock = order.problem.operator.stock(order.problem)
             return Reply(result=result)
         return Reply(verdict=tuner.check(order))
     except _native.Cancelled:

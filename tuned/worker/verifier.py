@@ -13,6 +13,12 @@ _LARGE_FLOPS = 2e8
 """From here on the best plans differ little, and each one takes long to verify."""
 
 
+def _native_for(order: Tune | Check, problem: Problem) -> _native.Problem:
+    native = native_of(problem)
+    native.reproducible = order.mode.reproducible
+    return native
+
+
 class CpuVerifier(Tuner):
     can_time = False
 
@@ -27,7 +33,7 @@ class CpuVerifier(Tuner):
 
     def bench(self, order: Tune | Check, problem: Problem, rotation_bytes: int) -> _native.Bench:
         return _native.cpu_bench(
-            native_of(problem),
+            _native_for(order, problem),
             self.threads_for(order),
             rotation_bytes,
             libraries_of(order.libraries),
@@ -37,7 +43,9 @@ class CpuVerifier(Tuner):
 
     def candidates(self, order: Tune, bench: _native.Bench) -> list[str]:
         threads, libraries = self.threads_for(order), libraries_of(order.libraries)
-        return _native.candidate_names(native_of(order.problem), threads, libraries, order.hints)
+        return _native.candidate_names(
+            _native_for(order, order.problem), threads, libraries, order.hints
+        )
 
     def tune(self, order: Tune) -> Result:
         result = self._untimed(order) if order.method == "verify" else super().tune(order)
@@ -51,7 +59,9 @@ class CpuVerifier(Tuner):
         """A neighbour's winner, then the planner's best guesses. None of them has run yet."""
         bench = self.bench(order, order.problem, 0)
         hints = [name for name in order.hints if bench.origin(name) == _native.Origin.ours]
-        planned = _native.candidate_names(native_of(order.problem), self.threads_for(order), [], [])
+        planned = _native.candidate_names(
+            _native_for(order, order.problem), self.threads_for(order), [], []
+        )
         excluded = {candidate.name for candidate in order.excluded}
         names = [name for name in dict.fromkeys((*hints[:1], *planned)) if name not in excluded]
         is_large = largest_of(order.problem, order.bucket).flops > _LARGE_FLOPS

@@ -54,6 +54,7 @@ struct CpuAttention : OnCpu {
     if (!reason) reason = refusal_of(out, query.sizes(), query.scalar_type());
     if (!reason) reason = refusal_of(logsumexp, query.sizes().slice(0, 3), at::kFloat);
     if (!reason && !has_contiguous_rows(out)) reason = Bypass::layout;
+    if (!reason && api.is_reproducible()) reason = Bypass::no_fixed_order;
     if (reason) {
       api.bypassed(*reason);
       return previous();

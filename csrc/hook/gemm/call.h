@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <optional>
+#include <tuple>
 
 #include "gemm.h"
 #include "hook/tensors.h"
@@ -86,7 +87,7 @@ inline std::optional<Bypass> refusal_of_tensors(const Call& call, at::Device dev
   const Index k = sizes[dims - 1];
   const Index n = call.b.sizes()[dims - 1];
   if (std::max({batch, m, n, k}) > kLargestSize) return Bypass::shape;
-  static_cast<Problem&>(gemm) = {gemm.dtype, batch, m, n, k};
+  std::tie(gemm.batch, gemm.m, gemm.n, gemm.k) = std::tie(batch, m, n, k);
   gemm.d = {nullptr, m * n, n, 1};
   if (!view_as(call.a, dims, {batch, m, k}, false, gemm.a) ||
       !view_as(call.b, dims, {batch, k, n}, false, gemm.b) ||
@@ -101,12 +102,14 @@ inline std::optional<Bypass> refusal_of_tensors(const Call& call, at::Device dev
   if (!view_as(*call.addend, dims, {batch, m, n}, true, gemm.c)) return Bypass::shape;
   if (!read_scalars(call, gemm)) return Bypass::scalars;
   // Tuning adds an addend that runs along the output's rows; another would be far slower.
-  if (gemm.beta != 0 && n > 1 && gemm.c.col != 1) return Bypass::layout;
+  if (!gemm.reproducible && gemm.beta != 0 && n > 1 && gemm.c.col != 1) return Bypass::layout;
   return std::nullopt;
 }
 
-// Fills in the addresses. False if the output shares memory with anything but the addend itself.
+// Fills in the addresses. False if the output shares memory with itself, or with anything but the
+// addend itself.
 inline bool locate(const Call& call, const Tensor& out, Gemm& gemm) {
+  if (gemm.d.may_overlap_itself(gemm.m, gemm.n)) return false;
   gemm.d.data = out.mutable_data_ptr();
   const auto apart = [&](const Tensor& tensor, View& view, Index rows, Index cols) {
     view.data = address_of(tensor);

@@ -16,6 +16,7 @@ struct CpuGemm : OnCpu {
   template <class Previous>
   static Tensor run(const Api& api, const Call& call, const Previous& previous) {
     Gemm gemm;
+    gemm.reproducible = api.is_reproducible();
     if (const auto reason = describe(call, at::kCPU, gemm)) {
       api.bypassed(*reason);
       return previous();

@@ -155,7 +155,8 @@ struct CudaGemm {
     at::Context& context = at::globalContext();
     Gemm gemm;
     Mode mode;
-    if (const auto reason = describe(call, context, gemm, mode)) {
+    if (const auto reason =
+            api.is_reproducible() ? Bypass::no_fixed_order : describe(call, context, gemm, mode)) {
       api.bypassed(*reason);
       return previous();
     }

@@ -1,5 +1,5 @@
 // A whole attention call with the built-in kernels. The same plan, thread count and operands always
-// give the same bits.
+// give the same bits. For a reproducible problem, which goes forward, a query's own operands do.
 #pragma once
 
 #include "attention.h"

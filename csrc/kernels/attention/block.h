@@ -64,7 +64,7 @@ class RowBlock {
   }
 
   // Calls body(panel, keys) for the parts of a block of scores that `causal` leaves. On the
-  // diagonal, the last keys meet only the later half of a panel.
+  // diagonal, the last keys meet only the later half of a panel, unless a block must stay whole.
   template <class Body>
   void each_visible(Range keys, const Body& body) const {
     each_panel([&](const Panel& panel) {
@@ -72,7 +72,7 @@ class RowBlock {
       const Index end = std::min(keys.end(), end_of_keys(panel.rows));
       Index middle = half > 0 ? std::max(end_of_keys({panel.rows.first, half}), keys.first) : end;
       middle += (middle - keys.first) % 2;  // a pair of keys stays together
-      if (end - middle < layout_.lanes) middle = end;
+      if (end - middle < layout_.lanes || call_.reproducible) middle = end;
       if (middle > keys.first) body(panel, Range{keys.first, middle - keys.first});
       if (middle == end) return;
       body(Panel{{panel.rows.first + half, panel.rows.count - half},

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "kernels/order.h"
+
 namespace gt::attention {
 namespace {
 
@@ -13,6 +15,14 @@ constexpr Index kTasksForEachWorker = 4;  // with this many, an uneven share mat
 // The size of the fewest equal blocks, of about `most` at most and a multiple of `unit`.
 Index even_block(Index total, Index most, Index unit) {
   return round_up(ceil_div(total, ceil_div(total, round_up(most, unit))), unit);
+}
+
+// A query's lane then goes through the same steps, whatever the other lanes hold.
+Plan in_order(Plan plan) {
+  plan.turned = true;
+  plan.split = 0;
+  plan.pairs = false;
+  return plan;
 }
 
 }  // namespace
@@ -32,18 +42,18 @@ Index workers_for(double cycles, int threads) {
   return static_cast<Index>(std::clamp(cycles / kCyclesForAThread, 1.0, 1.0 * threads));
 }
 
-Layout::Layout(const Isa& isa, const Plan& plan, const Attention& call, int threads)
+Layout::Layout(const Isa& isa, const Plan& given, const Attention& call, int threads)
     : call(call),
       steps(isa.attention_steps()),
+      plan(call.reproducible ? in_order(given) : given),
       pairs(plan.pairs && plan.turned && call.dtype == DType::bfloat16 ? isa.attention_in_pairs
                                                                        : nullptr),
-      plan(plan),
       lanes(steps.lanes),
       padded(round_up(call.k, lanes)),
       stacks(call.batch * call.kv_heads),
       rows(call.m * call.group()),
       keys(call.causal ? std::min(call.m, call.n) : call.n),
-      block_keys(even_block(keys, plan.keys, lanes)) {
+      block_keys(call.reproducible ? kKeysInOrder : even_block(keys, plan.keys, lanes)) {
   const auto bytes = static_cast<double>(stacks * call.k) *
                      static_cast<double>(2 * (rows + keys) * size_of(call.dtype));
   workers =

@@ -15,12 +15,12 @@
 namespace gt::attention {
 
 struct Layout {
-  Layout(const Isa& isa, const Plan& plan, const Attention& call, int threads);
+  Layout(const Isa& isa, const Plan& given, const Attention& call, int threads);
 
   const Attention& call;
   const Steps& steps;
-  const PairSteps* pairs;  // null unless they are used
   Plan plan;
+  const PairSteps* pairs;  // null unless they are used
   Index lanes;
   Index padded;  // the head size, in whole vectors
   Index stacks;

@@ -13,6 +13,15 @@ struct Avx2 : AvxVectors<32> {
   using Vectors::load;
   using Vectors::store;
 
+  GT_INLINE static Floats fused(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+  GT_INLINE static Doubles fused(Doubles a, Doubles b, Doubles c) {
+    return _mm256_fmadd_pd(a, b, c);
+  }
+
+  GT_INLINE static Floats load_halves(const void* low, const void* high) {
+    return _mm256_insertf128_ps(_mm256_castps128_ps256(read<__m128>(low)), read<__m128>(high), 1);
+  }
+
   GT_INLINE static Floats load(const BFloat16* from) {
     return bits_as<Floats>(bits_as<Words>(_mm256_cvtepu16_epi32(read<__m128i>(from))) << 16U);
   }

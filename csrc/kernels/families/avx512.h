@@ -14,6 +14,15 @@ struct Avx512 : AvxVectors<64> {
   using Vectors::load;
   using Vectors::store;
 
+  GT_INLINE static Floats fused(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+  GT_INLINE static Doubles fused(Doubles a, Doubles b, Doubles c) {
+    return _mm512_fmadd_pd(a, b, c);
+  }
+
+  GT_INLINE static Floats load_halves(const void* low, const void* high) {
+    return _mm512_insertf32x8(_mm512_castps256_ps512(read<__m256>(low)), read<__m256>(high), 1);
+  }
+
   GT_INLINE static Floats load(const BFloat16* from) {
     return bits_as<Floats>(bits_as<Words>(_mm512_cvtepu16_epi32(read<__m256i>(from))) << 16U);
   }

@@ -11,6 +11,15 @@ namespace {
 struct Neon : Vectors<16> {
   static constexpr int kRegisters = 32;
 
+  static constexpr bool kFuses = true;
+
+  GT_INLINE static Floats fused(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
+  GT_INLINE static Doubles fused(Doubles a, Doubles b, Doubles c) { return vfmaq_f64(c, a, b); }
+  template <class V>
+  GT_INLINE static void multiply_add(V& sum, V a, V b) {
+    sum = fused(a, b, sum);
+  }
+
   using Vectors::load;
   using Vectors::store;
 

@@ -20,7 +20,8 @@ struct Scales {
   GT_INLINE Scales(const Nibbles& b, Index p, Index j) {
     const Index group = (b.row + p) >> __builtin_ctz(b.group);
     const T* const both = static_cast<const T*>(b.scales) + 2 * (group * b.n + b.col + j);
-    // Those of a later block. Each group's lie far from the last's, so the processor would not look.
+    // Those of a later block. Each group's lie far from the last's, so the processor would not
+    // look.
     prefetch_near(both, 2 * kLanes<F, T> * sizeof(T), 4 * Index{b.block} * Index{sizeof(T)});
     const auto low = F::load(both);
     const auto high = F::load(both + kLanes<F, T>);

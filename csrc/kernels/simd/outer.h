@@ -15,12 +15,6 @@ namespace gt::simd {
 template <class F, class T>
 constexpr Index kOuterRun = kLanes<F, T> > 8 ? kLanes<F, T> : 8;
 
-// Rounding error grows with the length of a running sum. Starting afresh this often keeps it near
-// that of PyTorch's BLAS; in a 16-bit output, the last rounding hides it anyway, and integers
-// have none.
-template <class T>
-constexpr Index kLongestSum = std::is_floating_point_v<T> ? 192 : Index{1} << 30;
-
 // The rows of the largest tile whose sums, one row of b and kSpare more vectors fit in registers.
 template <class F, int kWidth, int kSpare = 1>
 constexpr int kTallest = std::min((F::kRegisters - kSpare - kWidth) / kWidth, 8);
@@ -49,7 +43,8 @@ struct Sums {
     for (int i = 0; i < kRows; ++i, row += stride) {
       opaque(row);
       GT_UNROLL
-      for (int v = 0; v < kVectors; ++v) of[i][v] += factor * F::load(row + v * kCount<V>);
+      for (int v = 0; v < kVectors; ++v)
+        of[i][v] = fused<F>(factor, F::load(row + v * kCount<V>), of[i][v]);
     }
   }
 
@@ -68,6 +63,22 @@ struct Sums {
       opaque(row);
       GT_UNROLL
       for (int v = 0; v < kVectors; ++v) F::store(row + v * kCount<V>, of[i][v]);
+    }
+  }
+
+  // Has `chain(steps)` sum each segment of the depth from zero. This ends with the total of the
+  // panel that starts at column j, through this block and those before.
+  template <class Chain>
+  GT_INLINE void in_segments(const Strip& strip, Index j, Index depth, const Chain& chain) {
+    for (Index done = 0;;) {
+      const Index steps = lesser(depth - done, strip.segment);
+      const bool first = strip.first && done == 0;
+      done += steps;
+      chain(steps);
+      if (!first) add(static_cast<Sum*>(strip.sums) + j, strip.sums_stride);
+      if (std::is_integral_v<Sum> || done == depth) return;
+      store(static_cast<Sum*>(strip.sums) + j, strip.sums_stride);
+      *this = {};
     }
   }
 
@@ -147,10 +158,7 @@ void outer_tile(Strip& strip) {
       b += b_stride;
       if constexpr (kBInPlace) opaque(b);
     };
-    for (Index done = 0;;) {
-      Index left = lesser(depth() - done, kLongestSum<T>);
-      const bool first = strip.first && done == 0;
-      done += left;
+    sums.in_segments(strip, j, depth(), [&](Index left) __attribute__((always_inline)) {
       for (; left >= kRun; left -= kRun) {
         take_turn(prefetcher);
 #pragma GCC unroll 1
@@ -168,11 +176,7 @@ void outer_tile(Strip& strip) {
           for (int v = 0; v < kInTwos; v += 2) F::unshuffle_two(sums.of[i][v], sums.of[i][v + 1]);
         }
       }
-      if (!first) sums.add(static_cast<Sum*>(strip.sums) + j, strip.sums_stride);
-      if (!std::is_floating_point_v<T> || done == depth()) break;
-      sums.store(static_cast<Sum*>(strip.sums) + j, strip.sums_stride);
-      sums = {};
-    }
+    });
     sums.template deliver<P>(strip, j);
   }
   strip.prefetcher.line = prefetcher.line;

@@ -11,18 +11,19 @@ struct Output {
   Matrix<const T> c;  // null when beta is 0
   Acc<T> alpha;
   Acc<T> beta;
+  bool rounds_product;
 
   static Output of(const Target& target) {
     return {matrix_of<T>(target.d), matrix_of<const T>(target.c), static_cast<Acc<T>>(target.alpha),
-            static_cast<Acc<T>>(target.beta)};
+            static_cast<Acc<T>>(target.beta), target.rounds_product};
   }
 
   [[nodiscard]] Output from(Index i, Index j) const {
-    return {d.from(i, j), c.from(i, j), alpha, beta};
+    return {d.from(i, j), c.from(i, j), alpha, beta, rounds_product};
   }
 
   [[nodiscard]] Output transposed() const {
-    return {{d.data, d.col, d.row}, {c.data, c.col, c.row}, alpha, beta};
+    return {{d.data, d.col, d.row}, {c.data, c.col, c.row}, alpha, beta, rounds_product};
   }
 
   [[nodiscard]] bool takes_vectors() const {
@@ -33,7 +34,12 @@ struct Output {
     sums *= alpha;
     if (c.data != nullptr) {
       const T* const row = c.data + i * c.row;
-      sums += beta * (c.col == 0 ? widen(*row) - Vec<F, T>{} : F::load(row + j));
+      if (sizeof(T) == 2 && rounds_product) {
+        T rounded[kLanes<F, T>];
+        F::store(rounded, sums);
+        sums = F::load(rounded);
+      }
+      sums = fused<F>(beta, c.col == 0 ? widen(*row) - Vec<F, T>{} : F::load(row + j), sums);
     }
     F::store(d.data + i * d.row + j, sums);
   }
@@ -45,7 +51,8 @@ void finish_slowly(const Output<F, T> out, const Acc<T>* sums, Index stride, Ind
   for (Index j = 0; j < cols; ++j) {
     for (Index i = 0; i < rows; ++i) {
       Acc<T> value = out.alpha * sums[i * stride + j];
-      if (out.c.data != nullptr) value += out.beta * widen(*out.c.at(i, j));
+      if (out.rounds_product) value = widen(narrow<T>(value));
+      if (out.c.data != nullptr) value = fused<F>(out.beta, widen(*out.c.at(i, j)), value);
       *out.d.at(i, j) = narrow<T>(value);
     }
   }

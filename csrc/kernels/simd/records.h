@@ -9,6 +9,7 @@
 #include "kernels/simd/nibbles.h"
 #include "kernels/simd/quad.h"
 #include "kernels/simd/squares.h"
+#include "kernels/simd/turned.h"
 
 namespace gt::simd {
 
@@ -25,6 +26,8 @@ struct ByHeight<kRows, std::integer_sequence<int, kLess...>> {
   static constexpr Tile kSquare[] = {square_tile<P, kLess + 1, kWidth>...};
   template <class F>
   static constexpr Tile kQuads[] = {quad_tile<F, kLess + 1, kQuadWidth>...};
+  template <class F, class T>
+  static constexpr Tile kTurned[] = {turned_tile<F, T, kLess + 1>...};
   template <class F, class T>
   static constexpr Tile kNibble[] = {nibble_tile<F, T, kLess + 1>...};
 };
@@ -104,6 +107,16 @@ constexpr MicroKernel stream_kernel() {
   return kernel;
 }
 
+template <class F, class T>
+constexpr MicroKernel turned_kernel() {
+  MicroKernel kernel = packed_kernel<Widening<F, T>, T, T, kTurnedWidth>();
+  kernel.method = Method::turned;
+  kernel.run /= kTurnedWidth;  // its vectors go through the depth one after the other
+  kernel.b_in_place = {ByHeight<kTallest<F, kTurnedWidth>>::template kTurned<F, T>};
+  kernel.b_packed.a_in_place = nullptr;
+  return kernel;
+}
+
 template <class F>
 constexpr MicroKernel quad_kernel() {
   MicroKernel kernel = kernel_for<Widening<F, float>, float, float, kQuadWidth>(Method::quad);
@@ -174,7 +187,7 @@ constexpr Kernels<3> kOfWidth{{dot_kernel<Widening<F, T>, T, T, kWidth>(),
 
 // Wide vectors need two more shapes of tile: for few columns, and for few rows.
 template <class F, class T>
-constexpr auto plain_kernels() {
+constexpr auto kernels_in_any_order() {
   constexpr auto kUsual = kOfWidth<F, T, 2> + kOfWidth<F, T, 3> + kOfWidth<F, T, 4>;
   if constexpr (kLanes<F, T> < 16) {
     return kUsual;
@@ -186,6 +199,15 @@ constexpr auto plain_kernels() {
     } else {
       return kUsual + kThin;
     }
+  }
+}
+
+template <class F, class T>
+constexpr auto float_kernels() {
+  if constexpr (F::kFuses) {
+    return kernels_in_any_order<F, T>() + Kernels<1>{{turned_kernel<F, T>()}};
+  } else {
+    return kernels_in_any_order<F, T>();
   }
 }
 
@@ -210,8 +232,8 @@ constexpr auto kInPairs = kDots<Pairs<F>, BFloat16, BFloat16> + kPacked<Outer, B
 
 template <class F>
 constexpr auto kForEveryType =
-    plain_kernels<F, float>() + plain_kernels<F, BFloat16>() + plain_kernels<F, Float16>() +
-    plain_kernels<F, double>() + kForWeights<F, float> + kForWeights<F, BFloat16> +
+    float_kernels<F, float>() + float_kernels<F, BFloat16>() + float_kernels<F, Float16>() +
+    float_kernels<F, double>() + kForWeights<F, float> + kForWeights<F, BFloat16> +
     kForWeights<F, Float16> + kDotsAndPacked<Shorts<F>, std::int8_t> +
     kDotsAndPacked<Shorts<F>, std::uint8_t>;
 

@@ -75,14 +75,14 @@ GT_INLINE V interleave(V a, V b) {
   return shuffle<Interleave<V, kHalf>>(a, b, std::make_integer_sequence<int, kCount<V>>{});
 }
 
-// Transposes a square of vectors in place.
-template <class V, int kRun = kCount<V> / 2>
+// Transposes a square of vectors in place. With half as many rows, each half of them is a square.
+template <class V, int kRun = kCount<V> / 2, int kRows = kCount<V>>
 GT_INLINE void transpose(V* rows) {
   if constexpr (kRun > 0) {
     // Zipping twice does the last two steps with instructions that x86 has.
     constexpr bool kZips = kGroup<V> == 4 && kRun == 2;
     GT_UNROLL
-    for (int i = 0; i < kCount<V>; ++i) {
+    for (int i = 0; i < kRows; ++i) {
       if constexpr (kZips) {
         if (i % 4 != 0) continue;
         const V low02 = zip<0>(rows[i], rows[i + 2]);
@@ -99,7 +99,7 @@ GT_INLINE void transpose(V* rows) {
         rows[i] = even;
       }
     }
-    if constexpr (!kZips) transpose<V, kRun / 2>(rows);
+    if constexpr (!kZips) transpose<V, kRun / 2, kRows>(rows);
   }
 }
 

@@ -72,6 +72,23 @@ struct Vectors {
     sum += a * b;
   }
 
+  // Whether `multiply_add` and `fused` round only once. The reproducible mode needs
+  // that, and has no other sum of a product, which the compiler would be free to fuse or not.
+  static constexpr bool kFuses = false;
+
+  template <class V>
+  GT_INLINE static V fused(V a, V b, V c) {
+    return a * b + c;
+  }
+
+  // Two pieces of half a vector each.
+  GT_INLINE static Floats load_halves(const void* low, const void* high) {
+    Floats both;
+    std::memcpy(&both, low, kBytes / 2);
+    std::memcpy(reinterpret_cast<char*>(&both) + kBytes / 2, high, kBytes / 2);
+    return both;
+  }
+
   // Loads widen to the accumulator type, and stores round to nearest even.
   GT_INLINE static Floats load(const float* from) { return read<Floats>(from); }
   GT_INLINE static Doubles load(const double* from) { return read<Doubles>(from); }
@@ -146,6 +163,21 @@ struct Vectors {
     to_float16s(lanes, kBytes / sizeof(float), to);
   }
 };
+
+// a * b + c, for one value or for vectors, and with any of them a constant for all lanes.
+template <class F, class A, class B, class C>
+GT_INLINE auto fused(A a, B b, C c) {
+  using V = decltype(a * b + c);
+  if constexpr (std::is_same_v<V, float> && F::kFuses) {
+    return __builtin_fmaf(a, b, c);
+  } else if constexpr (std::is_same_v<V, double> && F::kFuses) {
+    return __builtin_fma(a, b, c);
+  } else if constexpr (std::is_arithmetic_v<V> || std::is_same_v<V, typename F::Words>) {
+    return a * b + c;
+  } else {
+    return F::fused(a - V{}, b - V{}, c - V{});
+  }
+}
 
 // A vector of the type that T is summed in.
 template <class F, class T>

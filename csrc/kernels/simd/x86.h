@@ -9,6 +9,8 @@ namespace gt::simd {
 
 template <int kSize>
 struct AvxVectors : Vectors<kSize> {
+  static constexpr bool kFuses = true;
+
   // A tile uses every register, so the order that it is written in must be kept. Given an
   // intrinsic, the compiler moves the loads of several steps together and then spills sums.
   template <class V>

@@ -28,7 +28,8 @@ class AttentionOperator final : public Operator {
     Key& key = bucket.key;
     key.rest = mode.threads;
     for (const Index heads : {call.heads, call.kv_heads}) key.add(heads - 1, kMostHeads);
-    for (const bool flag : {call.causal, call.backward, mode.onednn}) key.add(flag, 2);
+    for (const bool flag : {call.causal, call.backward, mode.onednn, mode.reproducible})
+      key.add(flag, 2);
     key.add(call.masking, 4);
     key.add(call.dtype, 4);
     key.add(mode.precision, 4);

@@ -32,8 +32,8 @@ class ConvOperator final : public Operator {
       key.add(axis.padding, kLargestKernel);
       key.add(axis.dilation - 1, kLargestDilation);
     }
-    for (const bool flag :
-         {call.dims == 2, call.has_bias, call.input_last, call.weight_last, mode.onednn}) {
+    for (const bool flag : {call.dims == 2, call.has_bias, call.input_last, call.weight_last,
+                            mode.onednn, mode.reproducible}) {
       key.add(flag, 2);
     }
     key.add(call.dtype, 4);

@@ -61,6 +61,7 @@ double initial(Index batch, Index i, Index j) {
 struct Tolerance {
   double absolute;
   double relative;
+  double of_product = 0;  // relative to the value without its addend, if that is rounded too
 
   explicit Tolerance(const Gemm& gemm) {
     const auto k = static_cast<double>(gemm.k);
@@ -69,11 +70,16 @@ struct Tolerance {
     const double growth = gemm.a.col == 0 && gemm.b.row == 0 ? k : 4 * std::sqrt(k);
     absolute = summing * (4 * k + 16);
     relative = summing * (growth + 4);
-    if (gemm.dtype == DType::bfloat16) relative += 0x1p-8;
-    if (gemm.dtype == DType::float16) relative += 0x1p-11;
+    if (size_of(gemm.dtype) != 2) return;
+    const double rounding = gemm.dtype == DType::bfloat16 ? 0x1p-8 : 0x1p-11;
+    relative += rounding;
+    if (gemm.rounds_product()) of_product = rounding * (1 + 4 * rounding);
   }
 
-  [[nodiscard]] double of(double value) const { return absolute + relative * std::abs(value); }
+  [[nodiscard]] double of(double value, double addend) const {
+    return absolute + relative * std::abs(value) +
+           of_product * (std::abs(value) + std::abs(addend));
+  }
 };
 
 Finding mismatch(const char* what, Index batch, Index row, Index col, double got, double wanted,
@@ -179,8 +185,9 @@ Finding GemmReference::compare(const Gemm& gemm, CallKind call) const {
   };
   for (const Spot& at : spots_) {
     const double got = widen(element<T>(gemm.d, at.batch, at.row, at.col));
-    const double wanted = gemm.alpha * at.product + added(at.batch, at.row, at.col);
-    if (!agrees(got, wanted, tolerance.of(wanted))) {
+    const double addend = added(at.batch, at.row, at.col);
+    const double wanted = gemm.alpha * at.product + addend;
+    if (!agrees(got, wanted, tolerance.of(wanted, addend))) {
       return mismatch("the output at", at.batch, at.row, at.col, got, wanted, call);
     }
   }
@@ -206,7 +213,7 @@ Finding GemmReference::compare(const Gemm& gemm, CallKind call) const {
       for (Index j = first; j < std::min(first + segment_, gemm.n); ++j) {
         got += weights_[j] * values[j];
         wanted += weights_[j] * addends[j];
-        allowed += std::abs(weights_[j]) * tolerance.of(values[j]);
+        allowed += std::abs(weights_[j]) * tolerance.of(values[j], addends[j]);
       }
       if (!agrees(got, wanted, allowed)) {
         return mismatch(segment_ == 1 ? "the output at" : "a weighted sum of the output from",

@@ -1,4 +1,6 @@
 // AVX-512's vectors and tile shapes, built from whatever instructions the compiler has.
+#include <cmath>
+
 #include "kernels/simd/records.h"
 
 namespace gt::simd {
@@ -6,6 +8,17 @@ namespace {
 
 struct Wide : Vectors<64> {
   static constexpr int kRegisters = 32;
+  static constexpr bool kFuses = true;
+
+  template <class V>
+  static V fused(V a, V b, V c) {
+    for (int i = 0; i < kCount<V>; ++i) c[i] = std::fma(a[i], b[i], c[i]);
+    return c;
+  }
+  template <class V>
+  static void multiply_add(V& sum, V a, V b) {
+    sum = fused(a, b, sum);
+  }
 };
 
 }  // namespace

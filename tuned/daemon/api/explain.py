@@ -119,6 +119,7 @@ class _Inquiry:
         words = [name, f"{rows or problem.m}x{problem.n}x{problem.k}", *_flags(problem)]
         words += [f"--device {self._device.name}"] * (self._device.name != Task(problem).device)
         words += [f"--threads {self._task.mode.threads}"] * bool(self._task.mode.threads)
+        words += ["--reproducible"] * self._task.mode.reproducible
         return f"`gemm-tuned {' '.join(words)}`"
 
     def _how_to_tune(self) -> str:
@@ -143,6 +144,7 @@ class _Inquiry:
 
     def of_result(self, result: Result) -> Explanation:
         kernel, live = _kernel_of(result), result.live[0] if result.live else None
+        default = "the plain kernel" if self._mode.reproducible else "PyTorch's own kernel"
         if result.unverified:
             reason = "Its result was imported, and is not used until it has been verified here."
             return self._say("unverified", reason, _WAIT, result=result)
@@ -156,9 +158,9 @@ class _Inquiry:
         is_open = result.provisional or result.is_unraced
         advice = "It has had no race on an idle device. " + _WAIT if is_open else ""
         if kernel == DEFAULT:
-            reason = "No candidate beat PyTorch's own kernel by a confirmed margin."
+            reason = f"No candidate beat {default} by a confirmed margin."
             if live:
-                reason = "No candidate was faster than PyTorch's own kernel in your programs."
+                reason = f"No candidate was faster than {default} in your programs."
             return self._say("default_wins", reason, advice, result=result)
         covers = result.covers or Span(result.problem.sizes, result.problem.sizes)
         if not buckets.holds(covers, self._problem.sizes):
@@ -168,13 +170,11 @@ class _Inquiry:
             advice = f"Run {self._command('tune', self._problem)} to tune this shape by name."
             return self._say("outside_range", reason, advice, result=result)
         if live:
-            how = f"{live.speedup:.2f}x as fast as PyTorch's own kernel in your programs"
+            how = f"{live.speedup:.2f}x as fast as {default} in your programs"
         elif result.host_speedup:
-            how = (
-                f"as fast as PyTorch's own kernel, and {result.host_speedup:.2f}x as fast to launch"
-            )
+            how = f"as fast as {default}, and {result.host_speedup:.2f}x as fast to launch"
         else:
-            how = f"{result.speedup or 1:.2f}x as fast as PyTorch's own kernel"
+            how = f"{result.speedup or 1:.2f}x as fast as {default}"
         return self._say("tuned", f"The winner is {how}.", advice, result=result, kernel=kernel)
 
     def _queued(self) -> Explanation | None:

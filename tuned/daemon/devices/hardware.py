@@ -203,7 +203,12 @@ class Cpu(Hardware):
         return free >= min(wanted, len(cores)) - _SPARE_CORES
 
     def resolve(self, mode: Mode, ready: Ready, config: Config) -> Mode:
-        return Mode(mode.threads or ready.threads, mode.precision, mode.onednn)
+        return Mode(
+            mode.threads or ready.threads,
+            mode.precision,
+            mode.onednn,
+            reproducible=mode.reproducible,
+        )
 
     def libraries(self, config: Config) -> dict[str, str]:
         return library_names(config.cpu.blas_libraries)

@@ -228,8 +228,9 @@ class Attempt:
         if verdict.verdict in ("ok", "unsupported"):
             return False
         if suspect == DEFAULT:
+            default = "the plain kernel" if self._mode.reproducible else "stock PyTorch"
             raise TuningFailed(
-                f"stock PyTorch itself fails on this problem: {fault.message}. "
+                f"{default} itself fails on this problem: {fault.message}. "
                 f"`gemm-tuned replay {fault.id}` shows it",
                 "default_failed",
             )

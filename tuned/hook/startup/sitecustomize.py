@@ -21,18 +21,22 @@ def _start_daemon() -> None:
 
 
 def _enable() -> None:
+    is_reproducible = os.environ.get("GEMM_TUNED_RUN_REPRODUCIBLE")
     try:
         import tuned.hook
 
         results = os.environ.get("GEMM_TUNED_RUN_RESULTS") or None
         freezes = os.environ.get("GEMM_TUNED_RUN_FREEZE")
-        if results or freezes:  # these are about every call, from the first
+        if results or freezes or is_reproducible:  # these are about every call, from the first
             tuned.hook.enable(results=results)
         else:
             tuned.hook._enable_beside()
         if freezes:
             tuned.hook.freeze()
     except Exception as error:
+        if is_reproducible:  # an exception could be caught, and the program would then run on
+            print(f"gemm-tuned: error: {error}", file=sys.stderr, flush=True)
+            os._exit(1)
         print(
             f"gemm-tuned: cannot be used from {sys.executable} ({error}), so the program runs as "
             "stock PyTorch. Install gemm-tuned there.",

@@ -129,6 +129,7 @@ bool store_rows(attention::Floats from, const float* factors, const attention::R
   return check.passed();
 }
 
+// Adding 0 leaves one kind of zero, whatever hidden keys have done to its sign.
 template <class F, class T>
 bool store_turned(attention::Floats from, const float* factors, const attention::Rows& rows) {
   constexpr Index kStep = kLanes<F, float>;
@@ -137,7 +138,8 @@ bool store_turned(attention::Floats from, const float* factors, const attention:
   if (to.cols < kStep) {
     for (Index i = 0; i < to.count; ++i) {
       for (Index j = 0; j < to.cols; ++j) {
-        row_of<T>(to, i)[j] = narrow<T>(check(from.data[j * from.stride + i] * factors[i]));
+        row_of<T>(to, i)[j] =
+            narrow<T>(check(fused<F>(from.data[j * from.stride + i], factors[i], 0.F)));
       }
     }
     return check.passed();
@@ -152,7 +154,7 @@ bool store_turned(attention::Floats from, const float* factors, const attention:
       for (int v = 0; v < kStep; ++v) {
         if (i + v >= to.count) continue;
         F::store(reinterpret_cast<T*>(to.at[i + v]) + to.first + j,
-                 check(square[v] * factors[i + v]));
+                 check(fused<F>(square[v], factors[i + v], 0.F)));
       }
     }
   }

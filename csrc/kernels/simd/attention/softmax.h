@@ -12,18 +12,25 @@ constexpr float kHidden = -__builtin_inff();
 template <class F>
 using Ints = typename VectorOf<std::int32_t, F::kBytes>::Type;
 
+// The lowest power's coefficient comes first.
+template <class F, class... Higher>
+GT_INLINE Vec<F, float> polynomial(Vec<F, float> x, float lowest, Higher... higher) {
+  if constexpr (sizeof...(higher) == 0) {
+    return lowest - Vec<F, float>{};
+  } else {
+    return fused<F>(polynomial<F>(x, higher...), x, lowest);
+  }
+}
+
 // e^x for x up to 89, with a relative error of at most 3e-7 + 1.3e-7 * |x|, in any rounding mode.
 // Below -80 it is 0, which keeps slow denormals out of the products.
 template <class F>
 GT_INLINE Vec<F, float> exponential(Vec<F, float> x) {
   using V = Vec<F, float>;
-  const auto exponent = __builtin_convertvector(x * 1.44269504F + 127.5F, Ints<F>);
-  const V rest = x - (__builtin_convertvector(exponent, V) - 127) * 0.693147181F;
-  V power = rest * 0.00829030621F + 0.0418979761F;
-  power = power * rest + 0.166676366F;
-  power = power * rest + 0.499991492F;
-  power = power * rest + 0.999999707F;
-  power = power * rest + 1;
+  const auto exponent = __builtin_convertvector(fused<F>(x, 1.44269504F, 127.5F), Ints<F>);
+  const V rest = fused<F>(__builtin_convertvector(exponent, V) - 127, -0.693147181F, x);
+  const V power = polynomial<F>(rest, 1.F, 0.999999707F, 0.499991492F, 0.166676366F, 0.0418979761F,
+                                0.00829030621F);
   return x < -80 ? V{} : power * bits_as<V>(bits_as<typename F::Words>(exponent) << 23U);
 }
 
@@ -35,10 +42,8 @@ GT_INLINE Vec<F, float> logarithm(Vec<F, float> x) {
   const Ints<F> exponent = bits_as<Ints<F>>(bits_as<Words>(x) - 0x3f3504f3U) >> 23;  // of 1/sqrt(2)
   const V rest = bits_as<V>(bits_as<Words>(x) - (bits_as<Words>(exponent) << 23U));
   const V ratio = (rest - 1) / (rest + 1);
-  const V square = ratio * ratio;
-  const V series =
-      (((square * (2.F / 9) + 2.F / 7) * square + 2.F / 5) * square + 2.F / 3) * square + 2;
-  return series * ratio + __builtin_convertvector(exponent, V) * 0.693147181F;
+  const V series = polynomial<F>(ratio * ratio, 2.F, 2.F / 3, 2.F / 5, 2.F / 7, 2.F / 9);
+  return fused<F>(series, ratio, __builtin_convertvector(exponent, V) * 0.693147181F);
 }
 
 template <class V>
@@ -95,7 +100,7 @@ void weigh_vectors(attention::Floats scores, Index keys, attention::Softmax stat
   GT_UNROLL
   for (int v = 0; v < kVectors; ++v) {
     float* const at = state.total + v * kCount<V>;
-    F::store(at, F::load(at) * F::load(state.keep + v * kCount<V>) + total[v]);
+    F::store(at, fused<F>(F::load(at), F::load(state.keep + v * kCount<V>), total[v]));
   }
 }
 
