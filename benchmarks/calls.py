@@ -57,13 +57,14 @@ class Calls(ABC):
         return sample
 
     def through_hook(
-        self, winner: str, libraries: dict[str, str] | None = None
+        self, winner: str, libraries: dict[str, str] | None = None, reproducible: bool = False
     ) -> Callable[[], float]:
         """The plain call, with the hook on and this kernel as its winner."""
-        rule = Rule(winner, self.problem, Mode(torch.get_num_threads()), winner, 1)
+        mode = Mode(torch.get_num_threads(), reproducible=reproducible)
+        rule = Rule(winner, self.problem, mode, winner, 1)
 
         def choose() -> None:
-            tuned.enable(start_daemon=False)
+            tuned.enable(start_daemon=False, reproducible=reproducible)
             table.update([rule], libraries or {}, reset=True)
             table.apply()
 

@@ -70,9 +70,9 @@ def sampler(work: Work, switch: Work) -> Callable[[], float]:
     return sample
 
 
-def first_fast_answer(work: Work) -> float:
+def first_fast_answer(work: Work, reproducible: bool = False) -> float:
     start = time.perf_counter()
-    tuned.enable()
+    tuned.enable(reproducible=reproducible)
     work()
     assert tuned.wait(1200)
     work()

@@ -6,6 +6,7 @@
 // torch's headers, and they are compiled on the user's machine, against their torch.
 #include "hook/attention/cpu.h"
 #include "hook/conv/cpu.h"
+#include "hook/gemm/activation.h"
 #include "hook/gemm/quantized.h"
 #include "hook/gemm/vectors.h"
 #ifdef GT_CUDA
@@ -38,6 +39,7 @@ extern "C" [[gnu::visibility("default")]] const char* gemm_tuned_activate(const 
   static const std::string error = []() -> std::string {
     try {
       gt::install<gt::CpuGemm>();
+      gt::install<gt::CpuActivation>();
       gt::install<gt::CpuMv>();
       gt::install<gt::CpuQuantized>();
       gt::install<gt::CpuAttention>();

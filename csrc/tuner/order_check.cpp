@@ -99,9 +99,10 @@ struct Kind {
 };
 
 static_assert(kOrderVersion == 1, "these digests are that version's");
-constexpr std::array kKinds{
-    Kind{"multiplies", multiplies, 0x45e7fb3ec51b1163U}, Kind{"quantized multiplies", quantized, 0x9004f7362f67fe4eU},
-    Kind{"attention", attentions, 0xf8a01c2ae1c0f8e1U}, Kind{"convolutions", convolutions, 0x126034bc8526d94cU}};
+constexpr std::array kKinds{Kind{"multiplies", multiplies, 0x45e7fb3ec51b1163U},
+                            Kind{"quantized multiplies", quantized, 0x9004f7362f67fe4eU},
+                            Kind{"attention", attentions, 0xf8a01c2ae1c0f8e1U},
+                            Kind{"convolutions", convolutions, 0x126034bc8526d94cU}};
 
 Finding check_one(const Isa& isa, Problem& layout, std::uint64_t& digest) {
   layout.reproducible = true;

@@ -120,6 +120,24 @@ def test_what_goes_wrong_at_a_launch_ends_in_the_default(site, readings):
     assert routes == ["tuned", "not_warm", "tuned", "no_memory", "tuned", "refused"]
 
 
+def test_the_reproducible_mode_counts_a_gpus_calls_and_uses_no_winner(site, readings):
+    counts = run(
+        site,
+        """
+        import warnings
+        tuned.enable()
+        linear(x, w)
+        assert tuned.wait(200) and route(lambda: linear(x, w)) == "tuned"
+        tuned.enable(reproducible=True)
+        with warnings.catch_warnings(record=True) as said:
+            linear(x, w), linear(x, w, bias)
+        stats = tuned.stats()
+        print(json.dumps([stats.uncovered_calls, stats.bypassed["no_fixed_order"], len(said)]))
+        """,
+    )
+    assert counts == [2, 2, 1]
+
+
 def test_settings_and_alignment_are_tuned_for_apart(site, readings):
     site.serve()
     site.env["CUBLASLT_WORKSPACE_SIZE"] = "8"

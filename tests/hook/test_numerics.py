@@ -135,6 +135,20 @@ def test_a_models_outputs_and_gradients(dtype):
     assert ran >= 11
 
 
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+def test_an_encoder_layers_fast_path_runs_tuned_kernels_throughout(activation):
+    layer = torch.nn.TransformerEncoderLayer(64, 4, 96, activation=activation, batch_first=True)
+    call = torch.no_grad()(functools.partial(layer.eval(), torch.randn(3, 11, 64)))
+    with torch.profiler.profile() as profile:
+        wanted = stock(call)
+    assert "aten::_addmm_activation" in {event.name for event in profile.events()}
+    got, ran = with_winners(call)
+    torch.testing.assert_close(got, wanted)
+    assert ran == 6  # two for the attention, and four layers of weights
+    wrong = functools.partial(torch._addmm_activation, torch.ones(3), *torch.ones(2, 3, 4))
+    assert outcome_of(wrong) == stock(lambda: outcome_of(wrong))
+
+
 def test_autocast():
     layer, x = torch.nn.Linear(32, 48), torch.randn(5, 32)
     with torch.autocast("cpu"), torch.no_grad():

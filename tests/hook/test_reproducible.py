@@ -136,6 +136,13 @@ def test_an_image_has_the_same_bits_in_any_batch(size, channels, kernel, dtype, 
     assert bits(run(lambda: conv2d(one, weight, bias, padding=kernel // 2), way)) == bits(whole[2])
 
 
+@torch.no_grad()
+def test_a_text_has_the_same_bits_in_any_batch_of_an_encoder_layer():
+    layer = torch.nn.TransformerEncoderLayer(64, 4, 768, batch_first=True).eval()
+    texts = torch.randn(32, 3, 64)
+    assert bits(run(lambda: layer(texts[7:8]))) == bits(run(lambda: layer(texts), (2, 0))[7])
+
+
 @st.composite
 def heads(draw):
     """Queries, keys and values for two texts."""

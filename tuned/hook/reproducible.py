@@ -17,7 +17,7 @@ _CHECK_S = 120
 _HOOKED = (
     *("mm", "addmm", "addmm_", "bmm", "baddbmm", "baddbmm_", "addmv", "addmv_"),
     *(f"{name}.out" for name in ("mm", "addmm", "bmm", "baddbmm", "addmv")),
-    *("_weight_int8pack_mm", "_weight_int4pack_mm_for_cpu", "convolution"),
+    *("_weight_int8pack_mm", "_weight_int4pack_mm_for_cpu", "convolution", "_addmm_activation"),
     "_scaled_dot_product_flash_attention_for_cpu",
 )
 
