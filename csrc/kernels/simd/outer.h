@@ -26,7 +26,18 @@ constexpr int kTallestThin = 16;
 template <class F, class Sum, int kRows, int kVectors>
 struct Sums {
   using V = Vec<F, Sum>;
-  V of[kRows][kVectors] = {};
+  V of[kRows][kVectors];
+
+  GT_INLINE Sums() { clear(); }
+
+  // One at a time. Zeroed as a whole, they would be kept on the stack, and not in registers.
+  GT_INLINE void clear() {
+    GT_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      GT_UNROLL
+      for (int v = 0; v < kVectors; ++v) of[i][v] = V{};
+    }
+  }
 
   GT_INLINE void add(const Sum* row, Index stride) {
     GT_UNROLL
@@ -66,19 +77,20 @@ struct Sums {
     }
   }
 
-  // Has `chain(steps)` sum each segment of the depth from zero. This ends with the total of the
-  // panel that starts at column j, through this block and those before.
+  // Has `chain(of, steps)` sum each segment of the depth from zero. This ends with the total of the
+  // panel that starts at column j, through this block and those before. If nested lambdas captured
+  // the sums instead, those would be kept on the stack.
   template <class Chain>
   GT_INLINE void in_segments(const Strip& strip, Index j, Index depth, const Chain& chain) {
     for (Index done = 0;;) {
       const Index steps = lesser(depth - done, strip.segment);
       const bool first = strip.first && done == 0;
       done += steps;
-      chain(steps);
+      chain(of, steps);
       if (!first) add(static_cast<Sum*>(strip.sums) + j, strip.sums_stride);
       if (std::is_integral_v<Sum> || done == depth) return;
       store(static_cast<Sum*>(strip.sums) + j, strip.sums_stride);
-      *this = {};
+      clear();
     }
   }
 
@@ -132,7 +144,7 @@ void outer_tile(Strip& strip) {
     Sums<F, Sum, kRows, kVectors> sums;
     const auto* a = static_cast<const A*>(strip.a);
     const B* b = panel;
-    const auto step = [&]() __attribute__((always_inline)) {
+    const auto step = [&](auto& of) __attribute__((always_inline)) {
       if constexpr (kBInPlace) prefetch_near(b, kPanel * sizeof(B));
       decltype(P::load(b)) row[kVectors];
       if constexpr (kInTwos > 0) {
@@ -147,33 +159,33 @@ void outer_tile(Strip& strip) {
       GT_UNROLL
       for (int i = 0; i < kRows; ++i) {
         if constexpr (kVectors == 1 && F::kBroadcastsFromMemory) {
-          F::multiply_add_from(sums.of[i][0], a + i * a_stride, row[0]);
+          F::multiply_add_from(of[i][0], a + i * a_stride, row[0]);
         } else {
           const auto value = P::broadcast(a + i * a_stride);
           GT_UNROLL
-          for (int v = 0; v < kVectors; ++v) P::multiply_add(sums.of[i][v], value, row[v]);
+          for (int v = 0; v < kVectors; ++v) P::multiply_add(of[i][v], value, row[v]);
         }
       }
       a += P::kSteps;
       b += b_stride;
       if constexpr (kBInPlace) opaque(b);
     };
-    sums.in_segments(strip, j, depth(), [&](Index left) __attribute__((always_inline)) {
+    sums.in_segments(strip, j, depth(), [&](auto& of, Index left) __attribute__((always_inline)) {
       for (; left >= kRun; left -= kRun) {
         take_turn(prefetcher);
 #pragma GCC unroll 1
         for (int taken = 0; taken < kRun; taken += F::kUnroll) {
           GT_UNROLL
-          for (int p = 0; p < F::kUnroll; ++p) step();
+          for (int p = 0; p < F::kUnroll; ++p) step(of);
         }
         if constexpr (!kAInPlace) a += (kRows - 1) * kGrain;
       }
-      for (; left > 0; --left) step();
+      for (; left > 0; --left) step(of);
       if constexpr (kInTwos > 0) {
         GT_UNROLL
         for (int i = 0; i < kRows; ++i) {
           GT_UNROLL
-          for (int v = 0; v < kInTwos; v += 2) F::unshuffle_two(sums.of[i][v], sums.of[i][v + 1]);
+          for (int v = 0; v < kInTwos; v += 2) F::unshuffle_two(of[i][v], of[i][v + 1]);
         }
       }
     });

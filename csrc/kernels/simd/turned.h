@@ -14,9 +14,9 @@ constexpr bool kTurnsWords = std::is_same_v<T, float> || std::is_same_v<T, BFloa
 template <class F, class T>
 constexpr Index kTurnedSteps = kTurnsWords<T> ? F::kBytes / 2 / sizeof(T) : kLanes<F, T>;
 
-// Calls body(p, row) for kTurnedSteps rows of a vector of columns that lie `stride` apart.
-template <class F, class T, class Body>
-GT_INLINE void each_turned_row(const T* b, Index stride, const Body& body) {
+// Calls body(of, p, row) for kTurnedSteps rows of a vector of columns that lie `stride` apart.
+template <class F, class T, class Tile, class Body>
+GT_INLINE void each_turned_row(const T* b, Index stride, Tile& of, const Body& body) {
   using V = Vec<F, T>;
   constexpr int kRows = kTurnsWords<T> ? kCount<V> / 2 : kCount<V>;
   V rows[kRows];
@@ -34,10 +34,10 @@ GT_INLINE void each_turned_row(const T* b, Index stride, const Body& body) {
   for (int p = 0; p < kRows; ++p) {
     if constexpr (std::is_same_v<T, BFloat16>) {
       const auto pairs = bits_as<typename F::Words>(rows[p]);
-      body(2 * p, bits_as<V>(pairs << 16U));
-      body(2 * p + 1, bits_as<V>(pairs & 0xffff0000U));
+      body(of, 2 * p, bits_as<V>(pairs << 16U));
+      body(of, 2 * p + 1, bits_as<V>(pairs & 0xffff0000U));
     } else {
-      body(p, rows[p]);
+      body(of, p, rows[p]);
     }
   }
 }
@@ -53,32 +53,33 @@ void turned_tile(Strip& strip) {
     Sums<F, Sum, kRows, 1> sums;
     const auto* a = static_cast<const Sum*>(strip.a);
     const T* b = static_cast<const T*>(strip.b) + j * stride;
-    const auto step = [&](Index p, V row) __attribute__((always_inline)) {
+    const auto step = [&](auto& of, Index p, V row) __attribute__((always_inline)) {
       GT_UNROLL
       for (int i = 0; i < kRows; ++i) {
         if constexpr (F::kBroadcastsFromMemory && std::is_same_v<Sum, float>) {
-          F::multiply_add_from(sums.of[i][0], a + i * kGrain + p, row);
+          F::multiply_add_from(of[i][0], a + i * kGrain + p, row);
         } else {
-          F::multiply_add(sums.of[i][0], a[i * kGrain + p] - V{}, row);
+          F::multiply_add(of[i][0], a[i * kGrain + p] - V{}, row);
         }
       }
     };
-    sums.in_segments(strip, j, strip.depth, [&](Index left) __attribute__((always_inline)) {
-      for (; left >= kGrain; left -= kGrain, a += (kRows - 1) * kGrain) {
-        take_turn(prefetcher);
+    sums.in_segments(strip, j, strip.depth,
+                     [&](auto& of, Index left) __attribute__((always_inline)) {
+                       for (; left >= kGrain; left -= kGrain, a += (kRows - 1) * kGrain) {
+                         take_turn(prefetcher);
 #pragma GCC unroll 1
-        for (Index done = 0; done < kGrain; done += kTurnedSteps<F, T>) {
-          each_turned_row<F>(b, stride, step);
-          a += kTurnedSteps<F, T>;
-          b += kTurnedSteps<F, T>;
-        }
-      }
-      for (Index p = 0; p < left; ++p) {
-        T gathered[kCount<V>];
-        for (int v = 0; v < kCount<V>; ++v) gathered[v] = b[v * stride + p];
-        step(p, F::load(gathered));
-      }
-    });
+                         for (Index done = 0; done < kGrain; done += kTurnedSteps<F, T>) {
+                           each_turned_row<F>(b, stride, of, step);
+                           a += kTurnedSteps<F, T>;
+                           b += kTurnedSteps<F, T>;
+                         }
+                       }
+                       for (Index p = 0; p < left; ++p) {
+                         T gathered[kCount<V>];
+                         for (int v = 0; v < kCount<V>; ++v) gathered[v] = b[v * stride + p];
+                         step(of, p, F::load(gathered));
+                       }
+                     });
     sums.template deliver<Widening<F, T>>(strip, j);
   }
   strip.prefetcher.line = prefetcher.line;
