@@ -67,7 +67,7 @@ void dot_tile(Strip& strip) {
   constexpr Index kStep = F::kBytes / sizeof(Packed);
   constexpr int kTogether = kGroup<Sums>;
   const Index depth = strip.depth;
-  Prefetcher prefetcher = strip.prefetcher;
+  Prefetcher prefetcher = copy_of(strip.prefetcher);
   // A tile's columns lie far apart, so that each is a long stream in memory.
   const Index apart = (strip.cols + kCols - 1) / kCols;
   const bool near = strip.near;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/simd/pack.h"
+#include "kernels/simd/prefetch.h"
 
 namespace gt::simd {
 
@@ -46,11 +47,13 @@ void pack_grouped_rows(const Block& block, Index rows, Index depth, PackedRow* t
   using Words = typename F::Words;
   constexpr Index kElements = F::kBytes / sizeof(Packed);
   const auto from = matrix_of<const A>(block);
+  const Index ahead = rows_ahead(from.row * sizeof(A), depth * sizeof(A));
   for (Index i = 0; i < rows; ++i) {
     auto* const start = static_cast<Packed*>(to[i].start);
     const Index step = to[i].step;
     Words excess{};  // the row times a column of zeros, as the tile would see that
     for (Index p = 0; p < depth; p += kElements) {
+      prefetch_near(from.at(i, p), 1, ahead);
       const Words groups = from.col == 1 && p + kElements <= depth
                                ? load_groups<F, Packed>(from.at(i, p))
                                : gather_groups<F, Packed>(from.at(i, p), from.col, depth - p);

@@ -94,6 +94,18 @@ struct Sums {
     }
   }
 
+  // Asks for the lines that `deliver` will write, so that the loop along k hides the wait for them.
+  template <class T>
+  GT_INLINE static void prefetch_target(const Strip& strip, Index j) {
+    if (!strip.fused) return;
+    const T* row = static_cast<const T*>(strip.target.d.data) + j;
+    GT_UNROLL
+    for (int i = 0; i < kRows; ++i, row += strip.target.d.row) {
+      opaque(row);
+      prefetch_near(row, kVectors * kCount<V> * sizeof(T), 0);
+    }
+  }
+
   // Keeps the panel that starts at column j for the next block, or writes it to the target.
   template <class P>
   GT_INLINE void deliver(const Strip& strip, Index j) {
@@ -139,11 +151,12 @@ void outer_tile(Strip& strip) {
   const auto depth = [&]() __attribute__((always_inline)) {  // in instructions
     return (strip.depth + P::kSteps - 1) / P::kSteps;
   };
-  Prefetcher prefetcher = strip.prefetcher;
+  Prefetcher prefetcher = copy_of(strip.prefetcher);
   for (Index j = 0; j < strip.cols; j += kPanel, panel += strip.b_panel) {
     Sums<F, Sum, kRows, kVectors> sums;
     const auto* a = static_cast<const A*>(strip.a);
     const B* b = panel;
+    sums.template prefetch_target<T>(strip, j);
     const auto step = [&](auto& of) __attribute__((always_inline)) {
       if constexpr (kBInPlace) prefetch_near(b, kPanel * sizeof(B));
       decltype(P::load(b)) row[kVectors];

@@ -31,6 +31,16 @@ GT_INLINE void prefetch_near(const void* address, Index bytes, Index ahead = kNe
   }
 }
 
+// Field by field. One wide load could not take `line` from the last tile's store of it, and would
+// wait until all of that tile's output was in the cache.
+GT_INLINE Prefetcher copy_of(const Prefetcher& of) { return {of.block, of.line, of.end, of.pace}; }
+
+// How far ahead, in bytes, to prefetch while copying rows that lie `stride` bytes apart and are
+// `length` long.
+GT_INLINE Index rows_ahead(Index stride, Index length) {
+  return stride * (length < 512 ? 2048 / kCacheLine : 2);
+}
+
 GT_INLINE void take_turn(Prefetcher& of) {
   if (of.line >= of.end) return;
   const Index* const stop = of.line + of.pace;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/simd/pack.h"
+#include "kernels/simd/prefetch.h"
 
 namespace gt::simd {
 
@@ -15,11 +16,13 @@ void pack_rows(const Block& block, Index rows, Index depth, PackedRow* to) {
   Index done = 0;
   if (from.col == 1) {
     done = depth / kGrain * kGrain;
+    const Index ahead = rows_ahead(from.row * sizeof(T), depth * sizeof(T));
     for (Index i = 0; i < rows; ++i) {
       const T* source = from.data + i * from.row;
       Acc<T>* target = place(i, 0);
       const Index step = to[i].step;
       for (Index p = 0; p < done; p += kGrain, target += step) {
+        prefetch_near(source + p, kGrain * sizeof(T), ahead);
         GT_UNROLL
         for (Index v = 0; v < kGrain; v += kStep) F::store(target + v, F::load(source + p + v));
       }

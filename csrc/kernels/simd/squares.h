@@ -44,7 +44,7 @@ void square_tile(Strip& strip) {
   constexpr Index kGrain = kOuterRun<F, Sum> * P::kSteps;
   constexpr Index kVector = 16 / sizeof(Packed);
   const auto* panel = static_cast<const Packed*>(strip.b);
-  Prefetcher prefetcher = strip.prefetcher;
+  Prefetcher prefetcher = copy_of(strip.prefetcher);
   for (Index j = 0; j < strip.cols; j += kVectors * kCount<V>, panel += strip.b_panel) {
     V squares[(kRows + 1) / 2][2 * kVectors] =
         {};  // the first two columns of each vector, then the others

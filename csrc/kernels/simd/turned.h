@@ -48,7 +48,7 @@ void turned_tile(Strip& strip) {
   using Sum = Acc<T>;
   constexpr Index kGrain = kOuterRun<F, T>;
   const Index stride = strip.b_stride;
-  Prefetcher prefetcher = strip.prefetcher;
+  Prefetcher prefetcher = copy_of(strip.prefetcher);
   for (Index j = 0; j < strip.cols; j += kCount<V>) {
     Sums<F, Sum, kRows, 1> sums;
     const auto* a = static_cast<const Sum*>(strip.a);

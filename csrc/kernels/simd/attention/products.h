@@ -20,7 +20,7 @@ template <class F, class T, int kRows, int kVectors>
 void product_tile(const attention::Product& of, Index row, Index col, Prefetcher& ahead) {
   using V = Vec<F, float>;
   Sums<F, float, kRows, kVectors> sums;
-  Prefetcher prefetcher = ahead;
+  Prefetcher prefetcher = copy_of(ahead);
   const Index a_row = of.a_row;
   const Index a_step = of.a_step;
   const Index b_step = of.b_step;
