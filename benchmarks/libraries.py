@@ -34,7 +34,10 @@ class Libraries:
             samplers["OpenBLAS"] = calls.through_hook("openblas", {"openblas": str(self._openblas)})
         if self._has_zentorch:
             with contextlib.suppress(RuntimeError):  # it refuses a type that the processor lacks
-                samplers["zentorch"] = calls.sampler(_zentorch(calls))
+                multiply = _zentorch(calls)
+                for inputs in calls.inputs:  # it packs and keeps a weight when it first sees it
+                    multiply(*inputs)
+                samplers["zentorch"] = calls.sampler(multiply)
         # PyTorch reaches the other two for linear layers only.
         return samplers if problem.batch > 1 else samplers | _inside_torch(calls)
 

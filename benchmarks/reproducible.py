@@ -8,6 +8,7 @@ import collections
 import contextlib
 import copy
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import geometric_mean
@@ -127,25 +128,33 @@ def decoded(model: Any, text: torch.Tensor) -> torch.Tensor:
     return torch.cat([step.logits[0] for step in steps])
 
 
+def changes(model: Any, texts: torch.Tensor, side: str) -> dict[str, float]:
+    """The largest share of one text's outputs that differs from those it has alone on one thread."""
+    SWITCHES[side]()
+    first, *batched = outputs_of_one_text(model, texts)
+    if side == "reproducible":
+        assert tuned.wait(1200)
+        batched += outputs_of_one_text(model, texts)
+        assert tuned.stats().tuned_calls > 0 and tuned.stats().uncovered_calls == 0
+    ways = {"in a batch or on 2 threads": batched}
+    if model.can_generate():
+        ways["token by token"] = [decoded(model, texts[7])]
+    return {
+        way: max((other != first).double().mean().item() for other in others)
+        for way, others in ways.items()
+    }
+
+
 @torch.no_grad()
 def bits(arguments: argparse.Namespace) -> None:
-    print(f"The share of one text's outputs that change in a batch of {BATCH}, or on 2 threads")
     changed, errors = 0.0, []
     for name, model, texts in loaded():
-        for side in ("stock", "reproducible"):
-            SWITCHES[side]()
-            first, *others = outputs_of_one_text(model, texts)
+        for length, side in itertools.product((7, LENGTH), ("stock", "reproducible")):
+            shares = changes(model, texts[:, :length], side)
+            figures = ", ".join(f"{share:.1%} {way}" for way, share in shares.items())
+            print(f"{name}, {length} tokens, {side}: {figures}", flush=True)
             if side == "reproducible":
-                assert tuned.wait(1200)
-                others += outputs_of_one_text(model, texts)
-                assert tuned.stats().tuned_calls > 0 and tuned.stats().uncovered_calls == 0
-            shares = {"": max((other != first).double().mean().item() for other in others)}
-            if model.can_generate():
-                shares["token by token"] = (
-                    (decoded(model, texts[7]) != first).double().mean().item()
-                )
-            print(f"{name}, {side}:", ", ".join(f"{how} {v:.0%}" for how, v in shares.items()))
-        changed = max(changed, *shares.values())
+                changed = max(changed, *shares.values())
         tuned.disable()
         exact = copy.deepcopy(model).double()(texts[:2])[0]
         errors.append(error_over_stocks(lambda: model(texts[:2])[0], exact))  # noqa: B023

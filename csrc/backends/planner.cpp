@@ -60,7 +60,7 @@ double estimate(const MicroKernel& kernel, const Plan& plan, const Gemm& gemm, c
   if (packed) cycles += passes * k * n * packing(gemm.b);
   if (kernel.b_packed.a_in_place == nullptr || panels > kMostPanelsInPlace || gemm.a.col != 1)
     cycles += m * k * packing(gemm.a) * (blocks > 1 ? std::ceil(n / plan.nc) : 1);
-  if (gemm.d.col != 1) cycles += m * n * (gemm.d.row == 1 && n >= lanes ? 3 / lanes : 3);
+  if (gemm.d.col != 1) cycles += m * n * (gemm.d.row == 1 && n >= lanes ? 8 / lanes : 3);
   // Blocks that crowd the level 2 cache push each other out.
   const double held = (std::min<double>(m, plan.mc) + 2 * std::min<double>(n, plan.nb)) *
                       std::min<double>(k, plan.kc);
