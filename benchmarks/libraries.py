@@ -3,12 +3,15 @@
 import contextlib
 import importlib
 import importlib.util
+import os
 from collections.abc import Callable
 from pathlib import Path
 
 import ggml
 import torch
 from calls import Calls, Multiplies
+
+import tuned
 
 NAMES = ("oneDNN", "OpenBLAS", "MKL packed", "zentorch", "llama.cpp")
 Samplers = dict[str, Callable[[], float]]
@@ -20,6 +23,8 @@ class Libraries:
         self._ggml = ggml.Ggml(ggml_library) if ggml_library else None
         self._has_zentorch = importlib.util.find_spec("zentorch") is not None
         if self._has_zentorch:
+            # By default it packs a weight in place, and so spoils it for all others.
+            os.environ["ZENDNNL_MATMUL_WEIGHT_CACHE"] = "1"
             importlib.import_module("zentorch")
 
     def samplers(self, calls: Calls) -> Samplers:
@@ -35,8 +40,11 @@ class Libraries:
         if self._has_zentorch:
             with contextlib.suppress(RuntimeError):  # it refuses a type that the processor lacks
                 multiply = _zentorch(calls)
+                torch.ops.zentorch.zentorch_clear_weight_cache()  # which goes by address
                 for inputs in calls.inputs:  # it packs and keeps a weight when it first sees it
-                    multiply(*inputs)
+                    got = multiply(*inputs)
+                tuned.disable()
+                torch.testing.assert_close(got, calls.plain(*inputs), atol=0.1, rtol=0.02)
                 samplers["zentorch"] = calls.sampler(multiply)
         # PyTorch reaches the other two for linear layers only.
         return samplers if problem.batch > 1 else samplers | _inside_torch(calls)

@@ -230,9 +230,10 @@ class Multiplier {
     }
   }
 
-  // Rows of a are used in place unless they need converting, or will be read many times.
+  // Rows of a are used in place unless they need converting or filling up, or will be read many
+  // times.
   [[nodiscard]] bool reads_in_place(const Block& a) const {
-    return kernel_.b_packed.a_in_place != nullptr && a.col == 1 &&
+    return kernel_.b_packed.a_in_place != nullptr && a.col == 1 && gemm_.k % kernel_.steps == 0 &&
            (gemm_.n <= Index{kMostPanelsInPlace} * kernel_.cols || tiling_.rows == 1);
   }
 

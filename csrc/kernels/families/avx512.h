@@ -62,11 +62,9 @@ struct Avx512 : AvxVectors<64> {
     even = low;
   }
 
-  GT_INLINE static Floats broadcast_quad(const float* from) {
-    Floats all;
-    asm volatile("vbroadcastf32x4 %1, %0"
-                 : "=v"(all)
-                 : "m"(*reinterpret_cast<const float (*)[4]>(from)));
+  GT_INLINE static Words broadcast_quad(const void* from) {
+    Words all;
+    asm volatile("vbroadcastf32x4 %1, %0" : "=v"(all) : "m"(*static_cast<const char (*)[16]>(from)));
     return all;
   }
 

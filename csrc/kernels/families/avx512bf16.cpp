@@ -13,12 +13,14 @@ struct Avx512Bf16 : Avx512 {
   }
 };
 
+constexpr auto kKernels = kInPairs<Avx512Bf16> + kWideInPairs<Avx512Bf16>;
+
 }  // namespace
 
 GT_DECLARE_FAMILY(avx512bf16)
 constexpr Isa gt_family_avx512bf16 =
     family_extending(gt_family_avx512vnni, "avx512bf16",
                      feature::kAvx512 | feature::kAvx512Vnni | feature::kAvx512Bf16,
-                     kInPairs<Avx512Bf16>, &kPairSteps<Avx512Bf16>);
+                     kKernels, &kPairSteps<Avx512Bf16>);
 
 }  // namespace gt::simd

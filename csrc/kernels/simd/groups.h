@@ -46,6 +46,7 @@ void pack_grouped_rows(const Block& block, Index rows, Index depth, PackedRow* t
   using Packed = typename P::Packed;
   using Words = typename F::Words;
   constexpr Index kElements = F::kBytes / sizeof(Packed);
+  constexpr Index kPiece = kGrain < kElements ? kGrain : kElements;
   const auto from = matrix_of<const A>(block);
   const Index ahead = rows_ahead(from.row * sizeof(A), depth * sizeof(A));
   for (Index i = 0; i < rows; ++i) {
@@ -57,7 +58,11 @@ void pack_grouped_rows(const Block& block, Index rows, Index depth, PackedRow* t
       const Words groups = from.col == 1 && p + kElements <= depth
                                ? load_groups<F, Packed>(from.at(i, p))
                                : gather_groups<F, Packed>(from.at(i, p), from.col, depth - p);
-      write(start + p / kGrain * step + p % kGrain, groups);
+      GT_UNROLL
+      for (Index at = 0; at < kElements; at += kPiece) {
+        std::memcpy(start + (p + at) / kGrain * step + (p + at) % kGrain,
+                    reinterpret_cast<const char*>(&groups) + at * sizeof(Packed), kPiece * sizeof(Packed));
+      }
       if constexpr (P::kShiftsB) P::multiply_add(excess, groups, shifted<P>(Words{}));
     }
     if constexpr (P::kShiftsB) to[i].offset = -total_of(excess)[0];

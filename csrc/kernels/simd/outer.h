@@ -133,7 +133,7 @@ struct Sums {
 
 template <class P, int kRows, int kVectors, bool kAInPlace, bool kBInPlace>
 void outer_tile(Strip& strip) {
-  static_assert(P::kSteps == 1 || !(kAInPlace || kBInPlace), "only packing groups steps of k");
+  static_assert(P::kSteps == 1 || !kBInPlace, "only packing groups the rows of b");
   using F = typename P::Family;
   using T = typename P::Output;
   using A = typename P::Packed;

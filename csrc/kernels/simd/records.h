@@ -6,7 +6,7 @@
 #include "kernels/isa.h"
 #include "kernels/simd/attention/record.h"
 #include "kernels/simd/dot.h"
-#include "kernels/simd/nibbles.h"
+#include "kernels/simd/nibble_tile.h"
 #include "kernels/simd/quad.h"
 #include "kernels/simd/squares.h"
 #include "kernels/simd/turned.h"
@@ -24,24 +24,25 @@ struct ByHeight<kRows, std::integer_sequence<int, kLess...>> {
   static constexpr Tile kDot[] = {dot_tile<P, B, kLess + 1, kWidth>...};
   template <class P, int kWidth>
   static constexpr Tile kSquare[] = {square_tile<P, kLess + 1, kWidth>...};
-  template <class F>
-  static constexpr Tile kQuads[] = {quad_tile<F, kLess + 1, kQuadWidth>...};
+  template <class P>
+  static constexpr Tile kQuads[] = {quad_tile<P, kLess + 1, kQuadWidth>...};
   template <class F, class T>
   static constexpr Tile kTurned[] = {turned_tile<F, T, kLess + 1>...};
-  template <class F, class T>
-  static constexpr Tile kNibble[] = {nibble_tile<F, T, kLess + 1>...};
+  template <class P>
+  static constexpr Tile kNibble[] = {nibble_tile<P, kLess + 1>...};
 };
 
 template <class P, int kWidth>
 constexpr int kRowsOf =
     kWidth == 1 ? kTallestThin : kTallest<typename P::Family, kWidth, P::kSpare>;
 
-template <class P, int kWidth, bool kBInPlace>
+// kAsPacked says that the tile could read a where it is.
+template <class P, int kWidth, bool kBInPlace, bool kAsPacked>
 constexpr Tiles outer_tiles() {
   using Heights = ByHeight<kRowsOf<P, kWidth>>;
   if constexpr (P::kSteps * sizeof(typename P::Packed) == 8 && P::kSteps > 1) {
     return {Heights::template kSquare<P, kWidth>};
-  } else if constexpr (std::is_floating_point_v<typename P::Output> && kWidth > 1) {
+  } else if constexpr (kAsPacked && kWidth > 1) {
     return {Heights::template kOuter<P, kWidth, false, kBInPlace>,
             Heights::template kOuter<P, kWidth, true, kBInPlace>};
   } else {
@@ -83,7 +84,7 @@ constexpr MicroKernel packed_kernel() {
   kernel.grain = kernel.run = kGrain;
   kernel.pack_a = P::template pack_a<A, kGrain>;
   kernel.pack_b = P::template pack_b<B, kWidth>;
-  kernel.b_packed = outer_tiles<P, kWidth, false>();
+  kernel.b_packed = outer_tiles<P, kWidth, false, std::is_same_v<A, typename P::Packed> && !std::is_integral_v<A>>();
   kernel.fuses = kernel.weights == Weights::plain;
   return kernel;
 }
@@ -103,7 +104,7 @@ template <class F, class T, int kWidth>
 constexpr MicroKernel stream_kernel() {
   MicroKernel kernel = packed_kernel<Widening<F, T>, T, T, kWidth>();
   kernel.method = Method::stream;
-  kernel.b_in_place = outer_tiles<Widening<F, T>, kWidth, true>();
+  kernel.b_in_place = outer_tiles<Widening<F, T>, kWidth, true, std::is_floating_point_v<T>>();
   return kernel;
 }
 
@@ -117,16 +118,17 @@ constexpr MicroKernel turned_kernel() {
   return kernel;
 }
 
-template <class F>
+template <class P, class A = typename P::Packed>
 constexpr MicroKernel quad_kernel() {
-  MicroKernel kernel = kernel_for<Widening<F, float>, float, float, kQuadWidth>(Method::quad);
+  constexpr int kGrain = kQuad * P::kSteps;
+  MicroKernel kernel = kernel_for<P, A, A, kQuadWidth>(Method::quad);
   kernel.row_unit = kernel.lanes / kQuad;
   kernel.rows = kQuad * kernel.row_unit;
   kernel.cols = kQuadWidth;
-  kernel.grain = kQuad;
-  kernel.run = kernel.lanes;
-  kernel.pack_a = pack_quads<F>;
-  kernel.b_in_place = {ByHeight<kQuad>::template kQuads<F>};
+  kernel.grain = kGrain;
+  kernel.run = kernel.lanes * kernel.steps;
+  kernel.pack_a = pack_grouped_rows<P, A, kGrain>;
+  kernel.b_in_place = {ByHeight<kQuad>::template kQuads<P>};
   return kernel;
 }
 
@@ -140,16 +142,16 @@ constexpr MicroKernel packed_int4_kernel() {
 }
 
 // A block of int4 weights is contiguous along k, so the kernel that reads it in place is a `dot`.
-template <class F, class T>
+template <class P, int kRows>
 constexpr MicroKernel dot_int4_kernel() {
-  constexpr int kRows = F::kRegisters > 16 ? 4 : 2;
-  MicroKernel kernel = kernel_for<Widening<F, T>, T, T, 4>(Method::dot);
+  using T = typename P::Output;
+  MicroKernel kernel = kernel_for<P, T, T, 4>(Method::dot);
   kernel.weights = Weights::int4;
   kernel.rows = kRows;
   kernel.cols = 4 * kernel.lanes;
   kernel.grain = kernel.run = kNibbleGrain;
-  kernel.pack_a = pack_rows<F, T, kNibbleGrain>;
-  kernel.b_in_place = {ByHeight<kRows>::template kNibble<F, T>};
+  kernel.pack_a = P::template pack_a<T, kNibbleGrain>;
+  kernel.b_in_place = {ByHeight<kRows>::template kNibble<P>};
   return kernel;
 }
 
@@ -195,7 +197,7 @@ constexpr auto kernels_in_any_order() {
     constexpr Kernels<2> kThin{
         {stream_kernel<F, T, 1>(), packed_kernel<Widening<F, T>, T, T, 1>()}};
     if constexpr (std::is_same_v<T, float>) {
-      return kUsual + kThin + Kernels<1>{{quad_kernel<F>()}};
+      return kUsual + kThin + Kernels<1>{{quad_kernel<Widening<F, T>>()}};
     } else {
       return kUsual + kThin;
     }
@@ -215,7 +217,7 @@ constexpr auto float_kernels() {
 template <class F, class T>
 constexpr auto kForWeights =
     kDots<Widening<F, float>, T, std::int8_t> + kPacked<Widening<F, T>, T, std::int8_t> +
-    Kernels<3>{{dot_int4_kernel<F, T>(), packed_int4_kernel<F, T, kNarrow<F>>(),
+    Kernels<3>{{dot_int4_kernel<Widening<F, T>, F::kRegisters / 8>(), packed_int4_kernel<F, T, kNarrow<F>>(),
                 packed_int4_kernel<F, T, kNarrow<F> + 1>()}};
 
 template <class P, class A, class B = std::int8_t>
@@ -229,6 +231,16 @@ constexpr auto kInQuads = kDotsAndPacked<Quads<F, std::int8_t>, std::int8_t> +
 template <class F, class Outer = Pairs<F>>
 constexpr auto kInPairs = kDots<Pairs<F>, BFloat16, BFloat16> + kPacked<Outer, BFloat16, BFloat16> +
                           kPacked<Outer, BFloat16, std::int8_t>;
+
+// What wide vectors add to those two.
+template <class F>
+constexpr Kernels<2> kWideInQuads{
+    {quad_kernel<Quads<F, std::int8_t>>(), quad_kernel<Quads<F, std::uint8_t>>()}};
+
+template <class F>
+constexpr Kernels<3> kWideInPairs{{quad_kernel<Pairs<F>>(),
+                                   packed_kernel<Pairs<F>, BFloat16, BFloat16, 2>(),
+                                   dot_int4_kernel<Pairs<F>, 6>()}};
 
 template <class F>
 constexpr auto kForEveryType =

@@ -75,6 +75,17 @@ GT_INLINE V interleave(V a, V b) {
   return shuffle<Interleave<V, kHalf>>(a, b, std::make_integer_sequence<int, kCount<V>>{});
 }
 
+template <class V>
+struct InterleaveHalves {
+  GT_INLINE static constexpr int lane(int i) { return i / 2 + i % 2 * kCount<V> / 2; }
+};
+
+// Alternates the lanes of one vector's two halves.
+template <class V>
+GT_INLINE V interleave_halves(V both) {
+  return shuffle<InterleaveHalves<V>>(both, both, std::make_integer_sequence<int, kCount<V>>{});
+}
+
 // Transposes a square of vectors in place. With half as many rows, each half of them is a square.
 template <class V, int kRun = kCount<V> / 2, int kRows = kCount<V>>
 GT_INLINE void transpose(V* rows) {

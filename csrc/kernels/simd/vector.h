@@ -113,9 +113,10 @@ struct Vectors {
   }
 
   // The same four in every group of lanes.
-  GT_INLINE static Floats broadcast_quad(const float* from) {
-    Floats all{};
-    for (int lane = 0; lane < kBytes / 4; ++lane) all[lane] = from[lane % 4];
+  GT_INLINE static Words broadcast_quad(const void* from) {
+    const auto four = read<typename VectorOf<std::uint32_t, 16>::Type>(from);
+    Words all{};
+    for (int lane = 0; lane < kBytes / 4; ++lane) all[lane] = four[lane % 4];
     return all;
   }
 

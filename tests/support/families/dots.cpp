@@ -22,7 +22,7 @@ struct Dots : Vectors<16> {
   }
 };
 
-constexpr auto kKernels = kInQuads<Dots> + kInPairs<Dots>;
+constexpr auto kKernels = kInQuads<Dots> + kInPairs<Dots> + kWideInQuads<Dots> + kWideInPairs<Dots>;
 
 }  // namespace
 
