@@ -64,7 +64,9 @@ struct Avx512 : AvxVectors<64> {
 
   GT_INLINE static Words broadcast_quad(const void* from) {
     Words all;
-    asm volatile("vbroadcastf32x4 %1, %0" : "=v"(all) : "m"(*static_cast<const char (*)[16]>(from)));
+    asm volatile("vbroadcastf32x4 %1, %0"
+                 : "=v"(all)
+                 : "m"(*static_cast<const char (*)[16]>(from)));
     return all;
   }
 

@@ -20,7 +20,7 @@ constexpr auto kKernels = kInPairs<Avx512Bf16> + kWideInPairs<Avx512Bf16>;
 GT_DECLARE_FAMILY(avx512bf16)
 constexpr Isa gt_family_avx512bf16 =
     family_extending(gt_family_avx512vnni, "avx512bf16",
-                     feature::kAvx512 | feature::kAvx512Vnni | feature::kAvx512Bf16,
-                     kKernels, &kPairSteps<Avx512Bf16>);
+                     feature::kAvx512 | feature::kAvx512Vnni | feature::kAvx512Bf16, kKernels,
+                     &kPairSteps<Avx512Bf16>);
 
 }  // namespace gt::simd

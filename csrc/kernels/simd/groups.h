@@ -61,7 +61,8 @@ void pack_grouped_rows(const Block& block, Index rows, Index depth, PackedRow* t
       GT_UNROLL
       for (Index at = 0; at < kElements; at += kPiece) {
         std::memcpy(start + (p + at) / kGrain * step + (p + at) % kGrain,
-                    reinterpret_cast<const char*>(&groups) + at * sizeof(Packed), kPiece * sizeof(Packed));
+                    reinterpret_cast<const char*>(&groups) + at * sizeof(Packed),
+                    kPiece * sizeof(Packed));
       }
       if constexpr (P::kShiftsB) P::multiply_add(excess, groups, shifted<P>(Words{}));
     }

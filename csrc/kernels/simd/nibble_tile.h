@@ -79,9 +79,9 @@ GT_INLINE void nibble_group(const Strip& strip, const Nibbles& b, Index p, Index
   }
 }
 
-// A whole block in halves, for bfloat16 in pairs. Under the bits of 128, a weight q reads as exactly
-// 128 + q, so one instruction converts it. Scales, zeros and the 128 are applied to each group's
-// sums. The vectors hold the even columns of both halves, and then the odd ones.
+// A whole block in halves, for bfloat16 in pairs. Under the bits of 128, a weight q reads as
+// exactly 128 + q, so one instruction converts it. Scales, zeros and the 128 are applied to each
+// group's sums. The vectors hold the even columns of both halves, and then the odd ones.
 template <class P, int kRows>
 GT_INLINE void nibble_pairs(const Strip& strip, const Nibbles& b, Index j) {
   using F = typename P::Family;
@@ -168,10 +168,10 @@ void nibble_tile(Strip& strip) {
     if constexpr (P::kSteps == 2) {
       nibble_pairs<P, kRows>(strip, b, j);
     } else {
-    for (Index p = 0, end = 0; p < strip.depth; p = end) {
-      end = end_of_group(b, p, strip.depth);
-      nibble_group<F, T, kRows>(strip, b, p, end, j);
-    }
+      for (Index p = 0, end = 0; p < strip.depth; p = end) {
+        end = end_of_group(b, p, strip.depth);
+        nibble_group<F, T, kRows>(strip, b, p, end, j);
+      }
     }
   }
   for (; j < strip.cols; j += kLanes<F, T>) {

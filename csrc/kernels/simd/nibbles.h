@@ -1,4 +1,5 @@
-// int4 weights (see Nibbles): reading them, and packing them as floats. T is the type of their scales.
+// int4 weights (see Nibbles): reading them, and packing them as floats. T is the type of their
+// scales.
 #pragma once
 
 #include "kernels/simd/prefetch.h"

@@ -84,7 +84,8 @@ constexpr MicroKernel packed_kernel() {
   kernel.grain = kernel.run = kGrain;
   kernel.pack_a = P::template pack_a<A, kGrain>;
   kernel.pack_b = P::template pack_b<B, kWidth>;
-  kernel.b_packed = outer_tiles<P, kWidth, false, std::is_same_v<A, typename P::Packed> && !std::is_integral_v<A>>();
+  kernel.b_packed = outer_tiles<P, kWidth, false,
+                                std::is_same_v<A, typename P::Packed> && !std::is_integral_v<A>>();
   kernel.fuses = kernel.weights == Weights::plain;
   return kernel;
 }
@@ -217,7 +218,8 @@ constexpr auto float_kernels() {
 template <class F, class T>
 constexpr auto kForWeights =
     kDots<Widening<F, float>, T, std::int8_t> + kPacked<Widening<F, T>, T, std::int8_t> +
-    Kernels<3>{{dot_int4_kernel<Widening<F, T>, F::kRegisters / 8>(), packed_int4_kernel<F, T, kNarrow<F>>(),
+    Kernels<3>{{dot_int4_kernel<Widening<F, T>, F::kRegisters / 8>(),
+                packed_int4_kernel<F, T, kNarrow<F>>(),
                 packed_int4_kernel<F, T, kNarrow<F> + 1>()}};
 
 template <class P, class A, class B = std::int8_t>
