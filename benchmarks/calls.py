@@ -192,5 +192,10 @@ def is_plain_multiply(problem: tuned.Problem) -> bool:
 def calls_of(problem: tuned.Problem) -> Calls:
     if is_plain_multiply(problem):
         return Multiplies(problem)
-    kinds = {"attention": Attentions, "mv": Vectors, "conv1d": Convolutions, "conv2d": Convolutions}
+    kinds: dict[str, Callable[[tuned.Problem], Calls]] = {
+        "attention": Attentions,
+        "mv": Vectors,
+        "conv1d": Convolutions,
+        "conv2d": Convolutions,
+    }
     return kinds.get(problem.op, Quantized)(problem)

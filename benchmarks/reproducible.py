@@ -32,7 +32,7 @@ BATCH, LENGTH = 32, 21
 
 
 def error_over_stocks(call: Callable[[], torch.Tensor], exact: torch.Tensor) -> float:
-    errors = []
+    errors: list[float] = []
     for side in ("reproducible", "stock"):
         SWITCHES[side]()
         errors.append((call().double() - exact).norm().item())
@@ -129,7 +129,7 @@ def decoded(model: Any, text: torch.Tensor) -> torch.Tensor:
 
 
 def changes(model: Any, texts: torch.Tensor, side: str) -> dict[str, float]:
-    """The largest share of one text's outputs that differs from those it has alone on one thread."""
+    """The largest share of one text's outputs that differs from those alone on one thread."""
     SWITCHES[side]()
     first, *batched = outputs_of_one_text(model, texts)
     if side == "reproducible":

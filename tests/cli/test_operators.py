@@ -51,7 +51,8 @@ def test_no_two_kinds_share_a_result():
         ("M;N;K;Type;Weights;Group size\n4;256;512;BF16;Int4;32", INT4),
         ("conv2d 28x48x16 kernel_size 3x1 half stride 2 padding 1x0 width 20 bias", CONV),
         (
-            'op,m,n,k,dtype,width,Kernel,stride,pad,bias\nConv2d,28,48,16,f16,20,"(3, 1)",2.0,1 x 0,yes',
+            "op,m,n,k,dtype,width,Kernel,stride,pad,bias\n"
+            'Conv2d,28,48,16,f16,20,"(3, 1)",2.0,1 x 0,yes',
             CONV,
         ),
         (json.dumps({**msgspec.to_builtins(CONV), "stride": 2, "dilation": 1}), CONV),

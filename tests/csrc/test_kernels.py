@@ -132,7 +132,7 @@ def programs(check_objects, objects, family_objects):
 
 @pytest.fixture
 def in_software(tmp_path, check_objects, objects, family_objects):
-    """Builds the checks with families whose dot instructions run in software, on an installed one."""
+    """Builds the checks with families whose dot instructions run in software, on a real one."""
 
     def build(base, sources):
         list_families(tmp_path, [*(source.stem for source in sources), base])

@@ -137,7 +137,8 @@ wanted = torch._weight_int4pack_mm_for_cpu(x, packed, 64, both)
 assert tuned.enable()
 torch._weight_int4pack_mm_for_cpu(x, packed, 64, both)
 assert tuned.wait(60)
-torch.testing.assert_close(torch._weight_int4pack_mm_for_cpu(x, packed, 64, both), wanted, atol=1e-3, rtol=0)
+got = torch._weight_int4pack_mm_for_cpu(x, packed, 64, both)
+torch.testing.assert_close(got, wanted, atol=1e-3, rtol=0)
 assert tuned.stats().tuned_calls == 1
 print(torch.backends.cpu.get_cpu_capability(), *int4_packing())
 """

@@ -63,9 +63,9 @@ def enable(
     Returns False, after one warning, where the hook cannot be built, and raises for a `results`
     file that cannot be read.
 
-    With `reproducible`, a row's bits on the CPU depend neither on the batch, nor on the threads, nor
-    on tuning, and TunedError is raised if that cannot be had. Unless it is given, the mode stays as
-    it is until `disable`.
+    With `reproducible`, a row's bits on the CPU depend neither on the batch, nor on the threads,
+    nor on tuning, and TunedError is raised if that cannot be had. Unless it is given, the mode
+    stays as it is until `disable`.
     """
     global _is_building, _unavailable
     with _starting:

@@ -90,7 +90,7 @@ GT_INLINE void nibble_pairs(const Strip& strip, const Nibbles& b, Index j) {
   using Shorts = typename F::Shorts;
   constexpr Index kStep = kCount<V>;
   const auto* bytes =
-      static_cast<const std::uint8_t*>(b.data) + (b.col + j) * (b.k / 2) + b.row * 2 * kStep;
+      static_cast<const std::uint8_t*>(b.data) + (b.col + j) * (b.k / 2) + 2 * kStep * b.row;
   const auto* a = static_cast<const BFloat16*>(strip.a);
   V totals[kRows][4];
   std::memset(totals, 0, sizeof totals);
@@ -130,7 +130,7 @@ GT_INLINE void nibble_pairs(const Strip& strip, const Nibbles& b, Index j) {
     }
     GT_UNROLL
     for (int v = 0; v < 4; ++v) {
-      const BFloat16* const both = scales_at<BFloat16, 2 * kStep>(b, p, j + v % 2 * 2 * kStep);
+      const BFloat16* const both = scales_at<BFloat16, 2 * kStep>(b, p, j + 2 * kStep * (v % 2));
       const Words low = P::load(both);
       const Words high = P::load(both + 2 * kStep);
       const Words own = v < 2 ? every_other<0>(low, high) : every_other<1>(low, high);

@@ -49,7 +49,7 @@ struct Widening {
 // What those have in common whose instruction takes a group of steps in each lane of 32 bits. P
 // derives from this, and adds `multiply_add`.
 template <class P, class F, class PackedType, class OutputType>
-struct Grouping {
+struct Grouping {  // NOLINT(bugprone-crtp-constructor-accessibility): it is never constructed
   using Family = F;
   using Packed = PackedType;
   using Output = OutputType;

@@ -52,6 +52,7 @@ void quad_tile(Strip& strip) {
   using Packed = typename P::Packed;
   using Factors = decltype(P::load(static_cast<const Packed*>(nullptr)));
   constexpr Index kLine = kCacheLine / sizeof(Packed);
+  constexpr Index kVector = F::kBytes / sizeof(Packed);
   constexpr Index kSteps = Index{kQuad} * P::kSteps;
   const Index depth = strip.depth;
   const Index apart = (strip.cols + kCols - 1) / kCols;
@@ -67,7 +68,7 @@ void quad_tile(Strip& strip) {
     const auto step = [&](const auto& quad_of) __attribute__((always_inline)) {
       Factors rows[kVectors];
       GT_UNROLL
-      for (int i = 0; i < kVectors; ++i, a += F::kBytes / sizeof(Packed)) rows[i] = P::load(a);
+      for (int i = 0; i < kVectors; ++i, a += kVector) rows[i] = P::load(a);
       GT_UNROLL
       for (int v = 0; v < kCols; ++v) {
         const auto column = bits_as<Factors>(shifted<P>(F::broadcast_quad(quad_of(v))));

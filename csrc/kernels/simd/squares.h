@@ -63,7 +63,7 @@ void square_tile(Strip& strip) {
                                                      P::load(b + v * kVector));
           }
         }
-        b += 2 * kVectors * kVector;
+        b += Index{2} * kVectors * kVector;
       }
     }
     Sums<F, Sum, kRows, kVectors> sums;

@@ -120,8 +120,8 @@ class Device:
         if task.bucket and task.bucket.keeps_strides != self.hardware.buckets_keep_strides:
             return task.unfinished("refused", "its bucket is another device's", "unsupported")
         if task.mode.reproducible and (self.hardware.has_own_memory or task.problem.backward):
-            reason = "the reproducible mode covers neither GPUs nor attention's backward pass"
-            return task.unfinished("refused", reason, "unsupported")
+            limit = "the reproducible mode covers neither GPUs nor attention's backward pass"
+            return task.unfinished("refused", limit, "unsupported")
         if reason := self.hardware.refusal(task.problem, self.config):
             return task.unfinished("refused", reason, "unsupported")
         return None

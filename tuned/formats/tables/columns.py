@@ -99,7 +99,7 @@ def _only(plain: str, advice: str) -> Column:
 _SAME_TYPE = "the type of "
 _OFF = ("none", "no", "n", "false", "f", "0", "-")
 _OPS = {op: op for op in get_args(Op)} | {"bmm": "mm", "sdpa": "attention", "addmv": "mv"}
-# Beside another op, a column such as "heads", "width" or "kernel" only describes the model or the run.
+# Beside another op, a column such as "heads", "width" or "kernel" only describes the model or run.
 _OWN_COLUMNS = {
     "attention": ATTENTION_OPTIONS,
     "conv1d": CONV_OPTIONS,
