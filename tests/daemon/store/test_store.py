@@ -184,3 +184,20 @@ def test_impossible_figures_are_not_imported(served, figure):
     with pytest.raises(BadInput, match=f"impossible .{next(iter(figure))}"):
         add(served, 1, **figure)
     assert listed(served) == []
+
+
+def test_dropping_one_writes_outcome_does_not_disturb_the_next(store):
+    """Freeing a cursor resets its statement, which the next write takes from sqlite3's cache."""
+
+    def write(rows):
+        query = "REPLACE INTO jobs VALUES (?, '')"
+        return asyncio.run(store.database.write(lambda db: db.executemany(query, rows)))
+
+    class DropsIt:
+        def __conform__(self, protocol):
+            outcomes.clear()
+            return "second"
+
+    outcomes = [write([("first",)])]
+    write([(DropsIt(),), ("third",)])
+    assert store.database.read("SELECT id FROM jobs") == [("first",), ("second",), ("third",)]

@@ -284,6 +284,9 @@ class Database:
         try:
             with db:
                 outcome = change(db)
+            if isinstance(outcome, sqlite3.Cursor):
+                # Freed on the caller's thread, it would reset a statement that a later write runs.
+                outcome.close()
             if db.total_changes != before:
                 self.trouble = None
                 self._empty_log(db)
