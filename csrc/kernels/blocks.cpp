@@ -271,7 +271,7 @@ class Multiplier {
     strip.prefetcher = {};
     strip.sums_stride = blocks_.sums_stride;
     strip.near = ahead_ == 0;
-    strip.segment = segment_for(gemm_);
+    strip.segment = segment_for(gemm_) / kernel_.steps;
     // Without the prefetcher, a block of `stream` is not kc neighbouring rows of b, but every
     // `apart`th row, so that each row continues where the previous block's ended and memory sees kc
     // long streams. The rows that are left over make the last block.

@@ -10,9 +10,11 @@ GT_FAMILIES(GT_DECLARE_FAMILY)
 namespace gt {
 
 const MicroKernel* Isa::find(const Gemm& gemm, const Plan& plan) const {
+  const bool in_ordered_pairs = plan.pairs && gemm.keeps_order();
   for (const MicroKernel* each = kernels; each != kernels + kernel_count; ++each) {
     if (each->operand == gemm.dtype && each->method == plan.method && each->width == plan.width &&
-        each->weights == gemm.weights && each->pairs == plan.pairs) {
+        each->weights == gemm.weights && each->pairs == plan.pairs &&
+        (each->keeps_order != nullptr) == in_ordered_pairs) {
       return each;
     }
   }
@@ -21,7 +23,6 @@ const MicroKernel* Isa::find(const Gemm& gemm, const Plan& plan) const {
 
 const MicroKernel& Isa::kernel(const Gemm& gemm, Plan plan) const {
   if (gemm.keeps_order()) {
-    plan.pairs = false;
     if (reads_along_k(plan.method)) plan.method = Method::turned;
     if (plan.method == Method::turned) plan.width = kTurnedWidth;
   } else if (plan.method == Method::turned) {

@@ -53,7 +53,7 @@ struct Strip {
   Index b_stride;  // between its columns (dot, turned) or rows (stream)
   Index b_panel;   // between its panels, each as wide as a tile
   Index depth;
-  Index segment;  // steps of k after which a tile of outer products starts its sums afresh
+  Index segment;  // instructions after which a tile of outer products starts its sums afresh
   Index cols;
   void* sums;
   Index sums_stride;
@@ -80,6 +80,8 @@ struct MicroKernel {
   bool pairs;
   DType operand;  // the type of a
   Weights weights;
+  // Only of those that serve the reproducible mode in pairs: whether it can, with these values.
+  bool (*keeps_order)(const Gemm& gemm);
 
   DType packed;
   DType accumulator;

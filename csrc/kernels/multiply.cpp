@@ -22,9 +22,15 @@ Index column_unit(const MicroKernel& kernel) {
   return reads_along_k(kernel.method) ? std::max(kernel.cols, 16) : kernel.cols;
 }
 
+const MicroKernel& without_pairs(const Isa& isa, Plan plan, const Gemm& gemm) {
+  plan.method = Method::packed;
+  plan.pairs = false;
+  return isa.kernel(gemm, plan);
+}
+
 Index scratch_for_each_part(const Isa& isa, const MicroKernel& kernel, const Plan& plan,
                             const Gemm& gemm, const Grid& grid) {
-  const Index bytes = scratch_bytes(kernel, plan, gemm);
+  const Index bytes = part_scratch_bytes(isa, kernel, plan, gemm);
   if (grid.k == 1) return bytes;
   Gemm last = gemm;  // which may be too shallow for `dot`
   last.k -= share_start(gemm.k, kDepthUnit, grid.k, grid.k - 1);
@@ -76,6 +82,19 @@ const MicroKernel& fitting(const Isa& isa, const MicroKernel& planned, Plan plan
   plan.method = Method::packed;
   // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): records are constants
   return can_read(planned, gemm) ? planned : isa.kernel(gemm, plan);
+}
+
+Index part_scratch_bytes(const Isa& isa, const MicroKernel& kernel, const Plan& plan,
+                         const Gemm& part) {
+  const Index bytes = scratch_bytes(kernel, plan, part);
+  if (kernel.keeps_order == nullptr) return bytes;
+  return std::max(bytes, scratch_bytes(without_pairs(isa, plan, part), plan, part));
+}
+
+void multiply_part(const Isa& isa, const MicroKernel& kernel, const Plan& plan, const Gemm& part,
+                   bool partial, void* scratch) {
+  const bool suits = kernel.keeps_order == nullptr || kernel.keeps_order(part);
+  multiply_blocks(suits ? kernel : without_pairs(isa, plan, part), plan, part, partial, scratch);
 }
 
 Gemm simplified(Gemm gemm) {
@@ -173,8 +192,8 @@ void multiply(const Isa& isa, const Plan& plan, const Gemm& given, int threads, 
       part.c = gemm.c.from(gemm.dtype, batch, i, j);
       part.d = gemm.d.from(gemm.d_dtype(), batch, i, j);
     }
-    multiply_blocks(fitting(isa, kernel, plan, part), plan, part, grid.k > 1,
-                    memory + task * bytes);
+    multiply_part(isa, fitting(isa, kernel, plan, part), plan, part, grid.k > 1,
+                  memory + task * bytes);
   });
   if (grid.k > 1) reduce(kernel, gemm, partials.data, grid.k, threads);
 }

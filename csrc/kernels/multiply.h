@@ -21,6 +21,14 @@ struct Grid {
 // The plan's micro-kernel, or the one for packed blocks if it cannot read this problem's b.
 const MicroKernel& fitting(const Isa& isa, const MicroKernel& planned, Plan plan, const Gemm& gemm);
 
+// One thread's part, and the scratch that it needs. These are `multiply_blocks` and
+// `scratch_bytes`, but a kernel that cannot keep the reproducible order with the part's values
+// gives way.
+void multiply_part(const Isa& isa, const MicroKernel& kernel, const Plan& plan, const Gemm& part,
+                   bool partial, void* scratch);
+Index part_scratch_bytes(const Isa& isa, const MicroKernel& kernel, const Plan& plan,
+                         const Gemm& part);
+
 // Gives dimensions of size 1 the most useful stride, and turns a batch that shares one b into a
 // single taller multiply where the other operands' strides allow it.
 Gemm simplified(Gemm gemm);

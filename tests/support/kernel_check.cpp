@@ -65,6 +65,17 @@ class Operand {
     each_element([](auto& element) { std::memset(&element, kNan, sizeof element); });
   }
 
+  // Gives each element the value for its row and column.
+  template <class Value>
+  void fill(const Value& value_at) {
+    Index place = 0;
+    each_element([&](auto& element) {
+      element =
+          narrow<std::decay_t<decltype(element)>>(value_at(place / cols_ % rows_, place % cols_));
+      ++place;
+    });
+  }
+
   Bytes bytes;
 
  private:
@@ -128,6 +139,23 @@ class Case {
     scaled.alpha = -0.75;
     scaled.beta = 1.5;
     checked(isa, plan, scaled, threads, d_);
+  }
+
+  // Large terms that often cancel, and so leave what the order has kept of the small ones.
+  void use_cancelling_values() {
+    const auto value = [](Index, Index) { return pick({1.0, -1.0, 0x1p13, -0x1p13, 0.0}); };
+    a_.fill(value);
+    b_.fill(value);
+  }
+
+  // One row of a, or column of b, is zero but for a value that is a denormal or makes one.
+  void add_a_tiny_value() {
+    const Index i = random_bits() % gemm.m, j = random_bits() % gemm.n, at = random_bits() % gemm.k;
+    const auto [tiny, usual] =
+        pick<std::pair<double, double>>({{0x1p-130, 0x1p30}, {0x1p-100, 0x1p-30}});
+    const bool in_a = pick({false, true});
+    a_.fill([&](Index row, Index p) { return in_a && row == i ? tiny * (p == at) : usual; });
+    b_.fill([&](Index p, Index col) { return !in_a && col == j ? tiny * (p == at) : usual; });
   }
 
   // docs/reproducible.md, one element at a time.
@@ -206,7 +234,26 @@ void check_results(const Isa& isa, int cases) {
   }
 }
 
+// A bfloat16 output hides most differences in the order, unless the values are chosen to show them.
+void check_order_in_pairs(const Isa& isa, int cases) {
+  for (int index = 0; index < cases; ++index) {
+    Gemm gemm = random_problem(DType::bfloat16, size_up_to(pick({12, 140})));
+    gemm.reproducible = true;
+    gemm.beta = 0;
+    Case one(gemm);
+    Plan plan = random_plan();
+    plan.method = Method::packed;
+    plan.pairs = true;
+    index % 2 == 0 ? one.use_cancelling_values() : one.add_a_tiny_value();
+    std::fesetround(
+        pick({FE_TONEAREST, FE_TONEAREST, FE_TONEAREST, FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO}));
+    one.require_documented_order<BFloat16>(isa, plan, pick({1, 2, 7}));
+    std::fesetround(FE_TONEAREST);
+  }
+}
+
 void check_order(const Isa& isa, int cases) {
+  check_order_in_pairs(isa, cases / 2);
   for (int index = 0; index < cases; ++index) {
     const Index k = index % 51 == 0 ? 2040 + size_up_to(16) : size_up_to(pick({70, 300}));
     Gemm gemm = random_problem(static_cast<DType>(index % 4), k);

@@ -4,7 +4,6 @@
 #include <numeric>
 #include <utility>
 
-#include "kernels/blocks.h"
 #include "kernels/conv/patches.h"
 #include "kernels/multiply.h"
 #include "kernels/name_reader.h"
@@ -89,7 +88,7 @@ void convolve(const Isa& isa, const Plan& plan, const Conv& call, int threads, S
   const MicroKernel& kernel = fitting(isa, isa.kernel(whole, each), each, oriented(largest));
   const Index for_patches =
       round_up(largest.a.extent(1, largest.m, largest.k) * size_of(call.dtype), kCacheLine);
-  const Index bytes = for_patches + scratch_bytes(kernel, each, oriented(largest));
+  const Index bytes = for_patches + part_scratch_bytes(isa, kernel, each, oriented(largest));
   auto* const memory = static_cast<char*>(scratch.take(bytes * slabs.workers));
 
   parallel(slabs.workers, threads, [&](Index worker) {
@@ -108,7 +107,8 @@ void convolve(const Isa& isa, const Plan& plan, const Conv& call, int threads, S
       slab.b = whole.b.from(call.dtype, 0, 0, j);
       slab.c = whole.c.from(call.dtype, 0, 0, j);
       slab.d = whole.d.from(call.dtype, matrix, i, j);
-      multiply_blocks(kernel, each, oriented(slab), false, memory + worker * bytes + for_patches);
+      multiply_part(isa, kernel, each, oriented(slab), false,
+                    memory + worker * bytes + for_patches);
     }
   });
 }

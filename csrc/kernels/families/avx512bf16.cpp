@@ -13,7 +13,8 @@ struct Avx512Bf16 : Avx512 {
   }
 };
 
-constexpr auto kKernels = kInPairs<Avx512Bf16> + kWideInPairs<Avx512Bf16>;
+constexpr auto kKernels =
+    kInPairs<Avx512Bf16> + kWideInPairs<Avx512Bf16> + kInOrderedPairs<Avx512Bf16>;
 
 }  // namespace
 

@@ -7,6 +7,7 @@
 #include "kernels/simd/attention/record.h"
 #include "kernels/simd/dot.h"
 #include "kernels/simd/nibble_tile.h"
+#include "kernels/simd/ordered_pairs.h"
 #include "kernels/simd/quad.h"
 #include "kernels/simd/squares.h"
 #include "kernels/simd/turned.h"
@@ -87,6 +88,16 @@ constexpr MicroKernel packed_kernel() {
   kernel.b_packed = outer_tiles<P, kWidth, false,
                                 std::is_same_v<A, typename P::Packed> && !std::is_integral_v<A>>();
   kernel.fuses = kernel.weights == Weights::plain;
+  return kernel;
+}
+
+template <class F, int kWidth>
+constexpr MicroKernel ordered_pairs_kernel() {
+  MicroKernel kernel = packed_kernel<Pairs<F>, BFloat16, BFloat16, kWidth>();
+  kernel.pack_a = pack_grouped_rows<OrderedPairs<F>, BFloat16, 2 * kOuterRun<F, BFloat16>>;
+  kernel.pack_b = pack_grouped_panels<OrderedPairs<F>, BFloat16, kWidth>;
+  kernel.b_packed.a_in_place = nullptr;
+  kernel.keeps_order = pairs_keep_order<F>;
   return kernel;
 }
 
@@ -243,6 +254,11 @@ template <class F>
 constexpr Kernels<3> kWideInPairs{{quad_kernel<Pairs<F>>(),
                                    packed_kernel<Pairs<F>, BFloat16, BFloat16, 2>(),
                                    dot_int4_kernel<Pairs<F>, 6>()}};
+
+// For x86 alone. Arm's instructions round in another way.
+template <class F>
+constexpr Kernels<3> kInOrderedPairs{
+    {ordered_pairs_kernel<F, 2>(), ordered_pairs_kernel<F, 3>(), ordered_pairs_kernel<F, 4>()}};
 
 template <class F>
 constexpr auto kForEveryType =
