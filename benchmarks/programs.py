@@ -55,7 +55,7 @@ def tuning() -> Step:
 
 
 def convolution() -> Step:
-    """Nothing to gain: its multiplies are a sliver of its time."""
+    """Nothing to gain: stock PyTorch is as fast as we are at these convolutions."""
     layers = [torch.nn.Conv2d(64, 64, 3, padding=1) for _ in range(4)]
     head = torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(64, 10)
     model = torch.nn.Sequential(*layers, *head)
