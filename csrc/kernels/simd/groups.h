@@ -41,8 +41,8 @@ GT_INLINE Words shifted(Words b) {
 }
 
 template <class P, class Words>
-GT_INLINE Words turned(Words groups) {
-  return P::kTurnsPairs ? groups << 16U | groups >> 16U : groups;
+GT_INLINE Words reversed(Words groups) {
+  return P::kReversesPairs ? groups << 16U | groups >> 16U : groups;
 }
 
 template <class P, class A, Index kGrain>
@@ -61,9 +61,9 @@ void pack_grouped_rows(const Block& block, Index rows, Index depth, PackedRow* t
     for (Index p = 0; p < depth; p += kElements) {
       prefetch_near(from.at(i, p), 1, ahead);
       const Words groups =
-          turned<P>(from.col == 1 && p + kElements <= depth
-                        ? load_groups<F, Packed>(from.at(i, p))
-                        : gather_groups<F, Packed>(from.at(i, p), from.col, depth - p));
+          reversed<P>(from.col == 1 && p + kElements <= depth
+                          ? load_groups<F, Packed>(from.at(i, p))
+                          : gather_groups<F, Packed>(from.at(i, p), from.col, depth - p));
       GT_UNROLL
       for (Index at = 0; at < kElements; at += kPiece) {
         std::memcpy(start + (p + at) / kGrain * step + (p + at) % kGrain,
@@ -96,7 +96,7 @@ GT_INLINE auto across_columns(Matrix<const B> from, Index rows_left) {
       groups |= (bits_as<Words>(F::load_ints(row)) & 0xffffU) << p * kBits;
     }
   }
-  return turned<P>(groups);
+  return reversed<P>(groups);
 }
 
 // Up to a vector of columns, of any layout, as `lines` vectors that lie `stride` words apart.
@@ -125,7 +125,7 @@ void pack_columns(Matrix<const B> from, Index depth, Index cols, Index lines, st
     transpose(square);
     GT_UNROLL
     for (int v = 0; v < kSide; ++v) {
-      if (v < lines) write(to + v * stride, shifted<P>(turned<P>(square[v])));
+      if (v < lines) write(to + v * stride, shifted<P>(reversed<P>(square[v])));
     }
   }
 }

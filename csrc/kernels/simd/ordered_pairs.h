@@ -1,5 +1,5 @@
 // bfloat16 in pairs for the reproducible mode. x86's instruction is two fused multiply-adds, the
-// upper pair's first, so with each pair turned round it keeps the order. But it always rounds to
+// upper pair's first, so with each pair reversed it keeps the order. But it always rounds to
 // nearest and flushes denormals, and so may only be used where neither can show.
 #pragma once
 
@@ -9,7 +9,7 @@ namespace gt::simd {
 
 template <class F>
 struct OrderedPairs : Pairs<F> {
-  static constexpr bool kTurnsPairs = true;
+  static constexpr bool kReversesPairs = true;
 };
 
 // Whether the instruction gives the bits of two multiply-adds, on this processor and in this

@@ -5,7 +5,7 @@
 //   kSteps            steps of k that one instruction takes into each sum
 //   kCost, kSpare     that instruction's time, and the registers that a tile must leave free for it
 //   kShiftsB          b is multiplied as b + 128, which each packed row's offset makes up for
-//   kTurnsPairs       the two steps of a pair change places when they are packed
+//   kReversesPairs    the two steps of a pair change places when they are packed
 //   broadcast(a)      kSteps of one packed row, in every lane
 //   load(packed)      a vector of packed values
 //   along_k(b)        the same from a column of b itself
@@ -29,7 +29,7 @@ struct Widening {
   static constexpr double kCost = 1;
   static constexpr int kSpare = 1;
   static constexpr bool kShiftsB = false;
-  static constexpr bool kTurnsPairs = false;
+  static constexpr bool kReversesPairs = false;
 
   GT_INLINE static V broadcast(const Packed* a) { return *a - V{}; }
   template <class B>
@@ -60,7 +60,7 @@ struct Grouping {  // NOLINT(bugprone-crtp-constructor-accessibility): it is nev
   static constexpr double kCost = 1;
   static constexpr int kSpare = 1;
   static constexpr bool kShiftsB = false;
-  static constexpr bool kTurnsPairs = false;
+  static constexpr bool kReversesPairs = false;
 
   GT_INLINE static Words broadcast(const Packed* a) { return Words{} + read<std::uint32_t>(a); }
   GT_INLINE static Words load(const Packed* packed) { return read<Words>(packed); }

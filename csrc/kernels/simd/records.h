@@ -37,13 +37,13 @@ template <class P, int kWidth>
 constexpr int kRowsOf =
     kWidth == 1 ? kTallestThin : kTallest<typename P::Family, kWidth, P::kSpare>;
 
-// kAsPacked says that the tile could read a where it is.
-template <class P, int kWidth, bool kBInPlace, bool kAsPacked>
+template <class P, class A, int kWidth, bool kBInPlace>
 constexpr Tiles outer_tiles() {
+  constexpr bool kCanReadAInPlace = std::is_same_v<A, typename P::Packed> && !std::is_integral_v<A>;
   using Heights = ByHeight<kRowsOf<P, kWidth>>;
   if constexpr (P::kSteps * sizeof(typename P::Packed) == 8 && P::kSteps > 1) {
     return {Heights::template kSquare<P, kWidth>};
-  } else if constexpr (kAsPacked && kWidth > 1) {
+  } else if constexpr (kCanReadAInPlace && kWidth > 1) {
     return {Heights::template kOuter<P, kWidth, false, kBInPlace>,
             Heights::template kOuter<P, kWidth, true, kBInPlace>};
   } else {
@@ -85,8 +85,7 @@ constexpr MicroKernel packed_kernel() {
   kernel.grain = kernel.run = kGrain;
   kernel.pack_a = P::template pack_a<A, kGrain>;
   kernel.pack_b = P::template pack_b<B, kWidth>;
-  kernel.b_packed = outer_tiles<P, kWidth, false,
-                                std::is_same_v<A, typename P::Packed> && !std::is_integral_v<A>>();
+  kernel.b_packed = outer_tiles<P, A, kWidth, false>();
   kernel.fuses = kernel.weights == Weights::plain;
   return kernel;
 }
@@ -116,7 +115,7 @@ template <class F, class T, int kWidth>
 constexpr MicroKernel stream_kernel() {
   MicroKernel kernel = packed_kernel<Widening<F, T>, T, T, kWidth>();
   kernel.method = Method::stream;
-  kernel.b_in_place = outer_tiles<Widening<F, T>, kWidth, true, std::is_floating_point_v<T>>();
+  kernel.b_in_place = outer_tiles<Widening<F, T>, T, kWidth, true>();
   return kernel;
 }
 
@@ -130,8 +129,9 @@ constexpr MicroKernel turned_kernel() {
   return kernel;
 }
 
-template <class P, class A = typename P::Packed>
+template <class P>
 constexpr MicroKernel quad_kernel() {
+  using A = typename P::Packed;
   constexpr int kGrain = kQuad * P::kSteps;
   MicroKernel kernel = kernel_for<P, A, A, kQuadWidth>(Method::quad);
   kernel.row_unit = kernel.lanes / kQuad;
