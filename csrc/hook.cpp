@@ -9,6 +9,7 @@
 #include "hook/gemm/activation.h"
 #include "hook/gemm/quantized.h"
 #include "hook/gemm/vectors.h"
+#include "hook/uncovered.h"
 #ifdef GT_CUDA
 #include "hook/gemm/cuda.h"
 #endif
@@ -20,39 +21,73 @@ struct Silence final : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
 
-template <class Adapter>
-void install() {
+// Those that have not been left out.
+Overloads& overloads() {
+  static Overloads& all = *[] {
+    auto* listed = new Overloads;
+    CpuGemm::list(*listed);
+    CpuActivation::list(*listed);
+    CpuMv::list(*listed);
+    CpuQuantized::list(*listed);
+    CpuAttention::list(*listed);
+    CpuConv::list(*listed);
+#ifdef GT_CUDA
+    CudaGemm::list(*listed);
+#endif
+    return listed;
+  }();
+  return all;
+}
+
+// Returns an error message, or an empty one.
+template <class Register>
+std::string quietly(const Register& register_kernels) {
   Silence silence;  // PyTorch warns of every override
   const c10::WarningUtils::WarningHandlerGuard guard(&silence);
-  // Never removed: that would free a kernel that another thread may be in. Adding is safe while
-  // others call, as after a build in the background: the stock kernel stays registered, and both
-  // are plain functions, so a caller that sees half of the new entry still runs one of the two.
-  Adapter::install(
-      *new torch::Library(torch::Library::IMPL, "aten", Adapter::kKey, "gemm-tuned", 0));
+  try {
+    register_kernels();
+    return "";
+  } catch (const std::exception& failure) {
+    return failure.what();
+  }
 }
+
+std::vector<std::string> left_out;
 
 }  // namespace
 }  // namespace gt
 
-// Turns the hook on, or with null off. Returns an error message, or null.
-extern "C" [[gnu::visibility("default")]] const char* gemm_tuned_activate(const gt::Api* api) {
-  static const std::string error = []() -> std::string {
-    try {
-      gt::install<gt::CpuGemm>();
-      gt::install<gt::CpuActivation>();
-      gt::install<gt::CpuMv>();
-      gt::install<gt::CpuQuantized>();
-      gt::install<gt::CpuAttention>();
-      gt::install<gt::CpuConv>();
-#ifdef GT_CUDA
-      gt::install<gt::CudaGemm>();
-#endif
-      return "";
-    } catch (const std::exception& failure) {
-      return failure.what();
+#define GT_EXPORT extern "C" [[gnu::visibility("default")]]
+
+// The name of a hooked overload, as in "mm.out", or null after the last.
+GT_EXPORT const char* gemm_tuned_overload(int index, bool on_gpu) {
+  for (const auto& overload : gt::overloads()) {
+    if ((overload.device != c10::DispatchKey::CPU) == on_gpu && index-- == 0) {
+      return overload.name.c_str();
     }
-  }();
+  }
+  return nullptr;
+}
+
+// Leaves an overload on the CPU to PyTorch. It has to come before the hook is first turned on.
+GT_EXPORT void gemm_tuned_leave_out(const char* name) {
+  const auto is_named = [&](const gt::Overload& overload) {
+    return overload.device == c10::DispatchKey::CPU && overload.name == name;
+  };
+  if (std::erase_if(gt::overloads(), is_named) > 0) gt::left_out.emplace_back(name);
+}
+
+// Turns the hook on, or with null off. Returns an error message, or null.
+GT_EXPORT const char* gemm_tuned_activate(const gt::Api* api) {
+  static const std::string error = gt::quietly([] {
+    for (const auto& overload : gt::overloads()) overload.install(overload.name);
+  });
   if (!error.empty()) return error.c_str();
+  if (api != nullptr && api->is_reproducible()) {
+    static const std::string counting_error =
+        gt::quietly([] { gt::count_uncovered(gt::left_out); });
+    if (!counting_error.empty()) return counting_error.c_str();
+  }
   gt::active = api;
   return nullptr;
 }

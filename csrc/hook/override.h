@@ -7,6 +7,8 @@
 #include <torch/library.h>
 
 #include <atomic>
+#include <string>
+#include <vector>
 
 #include "routing/api.h"
 
@@ -23,6 +25,21 @@ struct OnCpu {
   static constexpr auto kKey = c10::DispatchKey::CPU;
   static constexpr const char* kStockFile = "RegisterCPU";
 };
+
+// One that the hook can stand in for.
+struct Overload {
+  std::string name;  // as in "mm.out"
+  c10::DispatchKey device;
+  void (*install)(const std::string& name);
+};
+using Overloads = std::vector<Overload>;
+
+// Never removed: that would free a kernel that another thread may be in. Adding is safe while
+// others call, as after a build in the background: the stock kernel stays registered, and both are
+// plain functions, so a caller that sees half of the new entry still runs one of the two.
+inline torch::Library& new_library(const std::string& space, c10::DispatchKey key) {
+  return *new torch::Library(torch::Library::IMPL, space, key, "gemm-tuned", 0);
+}
 
 // One overload. kStock is PyTorch's own kernel, and its arguments are the overload's. The adapter
 // names its dispatch key and the file that PyTorch registers in, and has
@@ -50,7 +67,9 @@ struct Override<Adapter, kStock, Return (*)(Arguments...)> {
     if (theirs == nullptr) return kStock(arguments...);
     torch::jit::Stack stack{c10::IValue(arguments)...};
     try {
-      theirs->callBoxed(theirs->opHandle(), c10::DispatchKeySet(Adapter::kKey), &stack);
+      const Tensor& first = std::get<0>(std::tie(arguments...));
+      const c10::DispatchKeySet keys(c10::highestPriorityBackendTypeId(first.key_set()));
+      theirs->callBoxed(theirs->opHandle(), keys, &stack);
     } catch (const c10::Error& error) {
       // Its owner has since removed it, which only the message tells.
       if (error.msg().find("has been invalidated") == std::string::npos) throw;
@@ -76,6 +95,9 @@ struct Override<Adapter, kStock, Return (*)(Arguments...)> {
       const Api* api = active.load(std::memory_order_acquire);
       if (api == nullptr || inside || (!api->is_reproducible() && at::in_parallel_region())) {
         return previous(arguments...);
+      }
+      if constexpr (requires { Adapter::ignores(*api, arguments...); }) {
+        if (Adapter::ignores(*api, arguments...)) return previous(arguments...);
       }
       if (is_another_librarys.load(std::memory_order_relaxed)) {
         api->bypassed(Bypass::overridden);
@@ -104,15 +126,26 @@ struct Override<Adapter, kStock, Return (*)(Arguments...)> {
     }(std::make_index_sequence<kInputs>());
   }
 
-  static void install(torch::Library& library, const std::string& name, const char* overload) {
-    full_name = (new std::string("aten::" + name))->c_str();
-    const auto handle = c10::Dispatcher::singleton().findSchemaOrThrow(full_name, overload);
+  static void install(const std::string& name) {
+    const std::size_t dot = name.find('.');
+    full_name = (new std::string("aten::" + name.substr(0, dot)))->c_str();
+    const std::string overload = dot == std::string::npos ? "" : name.substr(dot + 1);
+    const auto handle = c10::Dispatcher::singleton().findSchemaOrThrow(full_name, overload.c_str());
     auto found = handle.getComputedKernelForDispatchKey(Adapter::kKey);
     if (found.debug().find(Adapter::kStockFile) == std::string::npos) {
       is_another_librarys = found.debug().find("/torch/_native/") == std::string::npos;
       theirs = new c10::SafeKernelFunction(std::move(found));
     }
-    library.impl((*overload == '\0' ? name : name + "." + overload).c_str(), TORCH_FN(kernel));
+    // Ours takes the very key of the kernel that it replaces. A device's key outranks the one for
+    // all devices, so under that it would hide a library that overrides the latter later.
+    const auto key = handle.hasKernelForDispatchKey(Adapter::kKey)
+                         ? Adapter::kKey
+                         : c10::DispatchKey::CompositeExplicitAutograd;
+    new_library("aten", key).impl(name.c_str(), TORCH_FN(kernel));
+  }
+
+  static void list(Overloads& all, const std::string& name, const std::string& overload) {
+    all.push_back({overload.empty() ? name : name + "." + overload, Adapter::kKey, install});
   }
 };
 

@@ -1,6 +1,7 @@
 """The hook's library: one for each torch build, compiled when it is first needed."""
 
 import ctypes
+import itertools
 import os
 import platform
 import subprocess
@@ -51,6 +52,14 @@ def load(to_keep: bool = False) -> ctypes.CDLL:
         path.unlink(missing_ok=True)
         _build(path)
         return ctypes.CDLL(str(path))
+
+
+def overloads(library: ctypes.CDLL, on_gpu: bool = False) -> list[str]:
+    """The overloads of aten that the hook stands in for, as in "mm.out"."""
+    name_at = library.gemm_tuned_overload
+    name_at.argtypes, name_at.restype = [ctypes.c_int, ctypes.c_bool], ctypes.c_char_p
+    names = itertools.takewhile(bool, (name_at(index, on_gpu) for index in itertools.count()))
+    return [name.decode() for name in names]
 
 
 def beside_the_program() -> Iterator[bool]:

@@ -8,18 +8,13 @@ import torch
 
 from tuned.connection import launcher
 from tuned.errors import TunedError
+from tuned.hook import build
 from tuned.hook.statistics import REASONS
 from tuned.hook.warn import warn_once
 from tuned.native import gpus
 from tuned.native.bridge import _native
 
 _CHECK_S = 120
-_HOOKED = (
-    *("mm", "addmm", "addmm_", "bmm", "baddbmm", "baddbmm_", "addmv", "addmv_"),
-    *(f"{name}.out" for name in ("mm", "addmm", "bmm", "baddbmm", "addmv")),
-    *("_weight_int8pack_mm", "_weight_int4pack_mm_for_cpu", "convolution", "_addmm_activation"),
-    "_scaled_dot_product_flash_attention_for_cpu",
-)
 
 
 @functools.cache
@@ -56,9 +51,11 @@ def _warn_of(operator: str, reason: int) -> None:
 
 def warn_of_later_overrides() -> None:
     """A library that replaces an operator after us takes calls that the hook never sees."""
-    for name in _HOOKED:
-        kernels = torch._C._dispatch_dump(f"aten::{name}").splitlines()
-        if not any(line.startswith("CPU: ") and "gemm-tuned" in line for line in kernels):
+    # `convolution` is not hooked itself, but its kernel is what calls `_convolution`.
+    expected = dict.fromkeys(build.overloads(build.load()), "gemm-tuned")
+    for name, owner in (expected | {"convolution": "RegisterComposite"}).items():
+        kernels = torch._C._dispatch_dump_table(f"aten::{name}").splitlines()
+        if not any(line.startswith("CPU: ") and owner in line for line in kernels):
             warn_once(
                 f"another library has replaced aten::{name} since the hook was enabled. "
                 "Its calls are not reproducible, and are not counted."

@@ -74,12 +74,12 @@ struct CpuAttention : OnCpu {
     return run_on_cpu(api, call, tuned, previous);
   }
 
-  static void install(torch::Library& library) {
+  static void list(Overloads& all) {
     const std::string name = "_scaled_dot_product_flash_attention_for_cpu";
-    Override<CpuAttention, at::cpu::_scaled_dot_product_flash_attention_for_cpu>::install(library,
-                                                                                          name, "");
-    Override<CpuAttention, at::cpu::_scaled_dot_product_flash_attention_for_cpu_backward>::install(
-        library, name + "_backward", "");
+    Override<CpuAttention, at::cpu::_scaled_dot_product_flash_attention_for_cpu>::list(all, name,
+                                                                                       "");
+    Override<CpuAttention, at::cpu::_scaled_dot_product_flash_attention_for_cpu_backward>::list(
+        all, name + "_backward", "");
   }
 
  private:

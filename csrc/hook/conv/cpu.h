@@ -1,10 +1,13 @@
 // Convolutions in one or two dimensions on the CPU, going forward. The output has the strides that
 // PyTorch gives it.
+//
+// The hook is on `_convolution`, which `convolution` calls. That is the one that torch.jit.trace
+// records, and that a traced model calls.
 #pragma once
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/native/ConvUtils.h>
-#include <ATen/ops/convolution_compositeexplicitautograd_dispatch.h>
+#include <ATen/ops/_convolution_compositeexplicitautograd_dispatch.h>
 
 #include "conv.h"
 #include "hook/override.h"
@@ -15,20 +18,29 @@ namespace gt {
 
 class CpuConv : public OnCpu {
  public:
-  // PyTorch has one kernel for all devices, which chooses among many. We stand in for it on the
-  // CPU.
+  // PyTorch has one kernel for all devices, which chooses among many. So ours sees their calls too.
   static constexpr const char* kStockFile = "RegisterCompositeExplicitAutograd";
+
+  // The reproducible mode counts a GPU's.
+  template <class... Others>
+  static bool ignores(const Api& api, const Tensor& input, const Others&... /*others*/) {
+    return !input.is_cpu() && (input.is_meta() || !api.is_reproducible());
+  }
 
   template <class Previous>
   static Tensor run(const Api& api, const Previous& previous, const Tensor* /*out*/,
                     const Tensor& input, const Tensor& weight, const MaybeTensor& bias,
                     at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef dilation,
-                    bool transposed, at::IntArrayRef output_padding, Index groups) {
+                    bool transposed, at::IntArrayRef output_padding, Index groups,
+                    bool /*benchmark*/, bool /*deterministic*/, bool /*cudnn_enabled*/,
+                    bool /*allow_tf32*/) {
     Conv call;
     const auto is_zero = [](Index value) { return value == 0; };
     std::optional<Bypass> reason;
-    if (transposed || groups != 1 ||
-        !std::all_of(output_padding.begin(), output_padding.end(), is_zero)) {
+    if (!input.is_cpu()) {
+      reason = Bypass::no_fixed_order;
+    } else if (transposed || groups != 1 ||
+               !std::all_of(output_padding.begin(), output_padding.end(), is_zero)) {
       reason = Bypass::shape;
     }
     if (!reason) reason = describe_tensors(input, weight, bias, call);
@@ -42,31 +54,43 @@ class CpuConv : public OnCpu {
       return previous();
     }
     const auto tuned = [&](const Route& route, int threads) -> MaybeTensor {
-      auto format = at::MemoryFormat::Contiguous;
-      if (call.dims == 2) {
-        const auto backend = at::native::select_conv_backend(
+      const bool channels_last = gives_channels_last(input, weight, [&] {
+        return at::native::select_conv_backend(
             input, weight, bias, c10::fromIntArrayRefSlow(stride),
             c10::fromIntArrayRefSlow(padding), c10::fromIntArrayRefSlow(dilation), false,
             c10::fromIntArrayRefSlow(output_padding), 1, std::nullopt);
-        format = at::native::_determine_backend_memory_format(input, weight, backend);
-      }
-      const std::array<Index, 4> shape{call.batch, call.n, call.out_rows(), call.out_cols()};
-      Tensor out = at::detail::empty_cpu(at::IntArrayRef(shape).slice(0, 2 + call.dims),
-                                         input.scalar_type(), false, format);
-      call.out =
-          Images::dense(call.n, shape[2], shape[3], format == at::MemoryFormat::ChannelsLast);
+      });
+      call.out = Images::dense(call.n, call.out_rows(), call.out_cols(), channels_last);
+      const Sizes sizes{call.batch, call.n, call.out_rows(), call.out_cols()};
+      const Sizes strides{call.out.batch, call.out.channel, call.out.row, call.out.col};
+      Tensor out = at::detail::empty_strided_cpu(at::IntArrayRef(sizes).slice(0, 2 + call.dims),
+                                                 at::IntArrayRef(strides).slice(0, 2 + call.dims),
+                                                 input.scalar_type());
       call.out.data = out.mutable_data_ptr();
       return api.run(route, call, threads) ? MaybeTensor(std::move(out)) : std::nullopt;
     };
     return run_on_cpu(api, call, tuned, previous);
   }
 
-  static void install(torch::Library& library) {
-    Override<CpuConv, at::compositeexplicitautograd::convolution>::install(library, "convolution",
-                                                                           "");
+  static void list(Overloads& all) {
+    Override<CpuConv, at::compositeexplicitautograd::_convolution>::list(all, "_convolution", "");
   }
 
  private:
+  // PyTorch runs one dimension as two, with a height of 1, on a contiguous input. Dimensions of
+  // size 1 can then make either operand look like channels last.
+  template <class Select>
+  static bool gives_channels_last(const Tensor& input, const Tensor& weight, const Select& select) {
+    constexpr auto kLast = at::MemoryFormat::ChannelsLast;
+    const bool is_flat = input.dim() == 3;
+    const Tensor filters = is_flat ? weight.unsqueeze(2) : weight;
+    // A contiguous copy never looks so, and is not worth making.
+    const bool is_copied = is_flat && !input.is_contiguous();
+    const Tensor images = is_copied ? filters : is_flat ? input.unsqueeze(2) : input;
+    return (images.suggest_memory_format() == kLast || filters.suggest_memory_format() == kLast) &&
+           at::native::_determine_backend_memory_format(images, filters, select()) == kLast;
+  }
+
   static bool is_float32_rounded() {
     const auto precision =
         at::globalContext().float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::CONV);

@@ -42,17 +42,17 @@ struct CpuGemm : OnCpu {
     return run_on_cpu(api, gemm, tuned, previous);
   }
 
-  static void install(torch::Library& library) {
-    GemmOverride<CpuGemm, static_cast<Product>(at::cpu::mm), 2>::install(library, "mm", "");
-    GemmOverride<CpuGemm, at::cpu::mm_outf, 2>::install(library, "mm", "out");
-    GemmOverride<CpuGemm, static_cast<Product>(at::cpu::bmm), 3>::install(library, "bmm", "");
-    GemmOverride<CpuGemm, at::cpu::bmm_outf, 3>::install(library, "bmm", "out");
-    GemmOverride<CpuGemm, static_cast<Sum>(at::cpu::addmm), 2>::install(library, "addmm", "");
-    GemmOverride<CpuGemm, at::cpu::addmm_outf, 2>::install(library, "addmm", "out");
-    GemmOverride<CpuGemm, at::cpu::addmm_, 2>::install(library, "addmm_", "");
-    GemmOverride<CpuGemm, static_cast<Sum>(at::cpu::baddbmm), 3>::install(library, "baddbmm", "");
-    GemmOverride<CpuGemm, at::cpu::baddbmm_outf, 3>::install(library, "baddbmm", "out");
-    GemmOverride<CpuGemm, at::cpu::baddbmm_, 3>::install(library, "baddbmm_", "");
+  static void list(Overloads& all) {
+    GemmOverride<CpuGemm, static_cast<Product>(at::cpu::mm), 2>::list(all, "mm", "");
+    GemmOverride<CpuGemm, at::cpu::mm_outf, 2>::list(all, "mm", "out");
+    GemmOverride<CpuGemm, static_cast<Product>(at::cpu::bmm), 3>::list(all, "bmm", "");
+    GemmOverride<CpuGemm, at::cpu::bmm_outf, 3>::list(all, "bmm", "out");
+    GemmOverride<CpuGemm, static_cast<Sum>(at::cpu::addmm), 2>::list(all, "addmm", "");
+    GemmOverride<CpuGemm, at::cpu::addmm_outf, 2>::list(all, "addmm", "out");
+    GemmOverride<CpuGemm, at::cpu::addmm_, 2>::list(all, "addmm_", "");
+    GemmOverride<CpuGemm, static_cast<Sum>(at::cpu::baddbmm), 3>::list(all, "baddbmm", "");
+    GemmOverride<CpuGemm, at::cpu::baddbmm_outf, 3>::list(all, "baddbmm", "out");
+    GemmOverride<CpuGemm, at::cpu::baddbmm_, 3>::list(all, "baddbmm_", "");
   }
 };
 

@@ -190,37 +190,32 @@ struct CudaGemm {
             Tensor (*kSum)(In, In, In, at::ScalarType, const Scalar&, const Scalar&),
             Tensor& (*kSumTo)(In, In, In, at::ScalarType, const Scalar&, const Scalar&, Tensor&),
             int kDims>
-  static void install_typed(torch::Library& library, const char* product, const char* sum) {
-    GemmOverride<CudaGemm, kProduct, kDims>::install(library, product, "dtype");
-    GemmOverride<CudaGemm, kProductTo, kDims>::install(library, product, "dtype_out");
-    GemmOverride<CudaGemm, kSum, kDims>::install(library, sum, "dtype");
-    GemmOverride<CudaGemm, kSumTo, kDims>::install(library, sum, "dtype_out");
+  static void list_typed(Overloads& all, const char* product, const char* sum) {
+    GemmOverride<CudaGemm, kProduct, kDims>::list(all, product, "dtype");
+    GemmOverride<CudaGemm, kProductTo, kDims>::list(all, product, "dtype_out");
+    GemmOverride<CudaGemm, kSum, kDims>::list(all, sum, "dtype");
+    GemmOverride<CudaGemm, kSumTo, kDims>::list(all, sum, "dtype_out");
   }
 
-  static void install(torch::Library& library) {
+  static void list(Overloads& all) {
     namespace stock = at::cuda;
-    GemmOverride<CudaGemm, static_cast<Product>(stock::mm), 2>::install(library, "mm", "");
-    GemmOverride<CudaGemm, static_cast<ProductTo>(stock::mm_outf), 2>::install(library, "mm",
-                                                                               "out");
-    GemmOverride<CudaGemm, static_cast<Product>(stock::bmm), 3>::install(library, "bmm", "");
-    GemmOverride<CudaGemm, static_cast<ProductTo>(stock::bmm_outf), 3>::install(library, "bmm",
-                                                                                "out");
-    GemmOverride<CudaGemm, static_cast<Sum>(stock::addmm), 2>::install(library, "addmm", "");
-    GemmOverride<CudaGemm, static_cast<SumTo>(stock::addmm_outf), 2>::install(library, "addmm",
-                                                                              "out");
-    GemmOverride<CudaGemm, stock::addmm_, 2>::install(library, "addmm_", "");
-    GemmOverride<CudaGemm, static_cast<Sum>(stock::baddbmm), 3>::install(library, "baddbmm", "");
-    GemmOverride<CudaGemm, static_cast<SumTo>(stock::baddbmm_outf), 3>::install(library, "baddbmm",
-                                                                                "out");
-    GemmOverride<CudaGemm, stock::baddbmm_, 3>::install(library, "baddbmm_", "");
-    GemmOverride<CudaGemm, stock::_scaled_mm, 2>::install(library, "_scaled_mm", "");
-    GemmOverride<CudaGemm, stock::_scaled_mm_outf, 2>::install(library, "_scaled_mm", "out");
-    GemmOverride<CudaGemm, stock::_scaled_mm_v2, 2>::install(library, "_scaled_mm_v2", "");
-    GemmOverride<CudaGemm, stock::_scaled_mm_v2_outf, 2>::install(library, "_scaled_mm_v2", "out");
-    install_typed<stock::mm, stock::mm_outf, stock::addmm, stock::addmm_outf, 2>(library, "mm",
-                                                                                 "addmm");
-    install_typed<stock::bmm, stock::bmm_outf, stock::baddbmm, stock::baddbmm_outf, 3>(
-        library, "bmm", "baddbmm");
+    GemmOverride<CudaGemm, static_cast<Product>(stock::mm), 2>::list(all, "mm", "");
+    GemmOverride<CudaGemm, static_cast<ProductTo>(stock::mm_outf), 2>::list(all, "mm", "out");
+    GemmOverride<CudaGemm, static_cast<Product>(stock::bmm), 3>::list(all, "bmm", "");
+    GemmOverride<CudaGemm, static_cast<ProductTo>(stock::bmm_outf), 3>::list(all, "bmm", "out");
+    GemmOverride<CudaGemm, static_cast<Sum>(stock::addmm), 2>::list(all, "addmm", "");
+    GemmOverride<CudaGemm, static_cast<SumTo>(stock::addmm_outf), 2>::list(all, "addmm", "out");
+    GemmOverride<CudaGemm, stock::addmm_, 2>::list(all, "addmm_", "");
+    GemmOverride<CudaGemm, static_cast<Sum>(stock::baddbmm), 3>::list(all, "baddbmm", "");
+    GemmOverride<CudaGemm, static_cast<SumTo>(stock::baddbmm_outf), 3>::list(all, "baddbmm", "out");
+    GemmOverride<CudaGemm, stock::baddbmm_, 3>::list(all, "baddbmm_", "");
+    GemmOverride<CudaGemm, stock::_scaled_mm, 2>::list(all, "_scaled_mm", "");
+    GemmOverride<CudaGemm, stock::_scaled_mm_outf, 2>::list(all, "_scaled_mm", "out");
+    GemmOverride<CudaGemm, stock::_scaled_mm_v2, 2>::list(all, "_scaled_mm_v2", "");
+    GemmOverride<CudaGemm, stock::_scaled_mm_v2_outf, 2>::list(all, "_scaled_mm_v2", "out");
+    list_typed<stock::mm, stock::mm_outf, stock::addmm, stock::addmm_outf, 2>(all, "mm", "addmm");
+    list_typed<stock::bmm, stock::bmm_outf, stock::baddbmm, stock::baddbmm_outf, 3>(all, "bmm",
+                                                                                    "baddbmm");
   }
 };
 

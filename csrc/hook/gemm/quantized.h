@@ -37,13 +37,12 @@ class CpuQuantized : public OnCpu {
     return run_on_cpu(api, gemm, tuned, previous);
   }
 
-  static void install(torch::Library& library) {
-    Override<CpuQuantized, at::cpu::_int_mm>::install(library, "_int_mm", "");
-    Override<CpuQuantized, at::cpu::_int_mm_outf>::install(library, "_int_mm", "out");
-    Override<CpuQuantized, at::cpu::_weight_int8pack_mm>::install(library, "_weight_int8pack_mm",
-                                                                  "");
-    Override<CpuQuantized, at::cpu::_weight_int4pack_mm_for_cpu>::install(
-        library, "_weight_int4pack_mm_for_cpu", "");
+  static void list(Overloads& all) {
+    Override<CpuQuantized, at::cpu::_int_mm>::list(all, "_int_mm", "");
+    Override<CpuQuantized, at::cpu::_int_mm_outf>::list(all, "_int_mm", "out");
+    Override<CpuQuantized, at::cpu::_weight_int8pack_mm>::list(all, "_weight_int8pack_mm", "");
+    Override<CpuQuantized, at::cpu::_weight_int4pack_mm_for_cpu>::list(
+        all, "_weight_int4pack_mm_for_cpu", "");
   }
 
  private:

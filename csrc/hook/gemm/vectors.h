@@ -21,10 +21,10 @@ struct CpuMv : OnCpu {
     return CpuGemm::route(api, call, gemm, {gemm.m}, previous);
   }
 
-  static void install(torch::Library& library) {
-    Override<CpuMv, at::cpu::addmv>::install(library, "addmv", "");
-    Override<CpuMv, at::cpu::addmv_outf>::install(library, "addmv", "out");
-    Override<CpuMv, at::cpu::addmv_>::install(library, "addmv_", "");
+  static void list(Overloads& all) {
+    Override<CpuMv, at::cpu::addmv>::list(all, "addmv", "");
+    Override<CpuMv, at::cpu::addmv_outf>::list(all, "addmv", "out");
+    Override<CpuMv, at::cpu::addmv_>::list(all, "addmv_", "");
   }
 
  private:
