@@ -119,6 +119,13 @@ bool RowBlock::are_tame(Range keys) {
   return is_tame(keys_in(call_.key, keys), 1) && is_tame(keys_in(call_.value, keys), 1);
 }
 
+bool RowBlock::are_unseen_keys_tame() {
+  for (Index first = layout_.keys; first < call_.n; first += layout_.block_keys) {
+    if (!are_tame({first, std::min(layout_.block_keys, call_.n - first)})) return false;
+  }
+  return true;
+}
+
 void RowBlock::restrict(Floats scores, const Panel& panel, Range keys, Sight sight) const {
   if (call_.causal) {
     layout_.steps.hide(scores, keys.count, panel.vectors, keys.first,

@@ -49,6 +49,8 @@ class RowBlock {
   // Hidden scores may be left out only if they would have been finite: NaN passes through a mask.
   bool is_tame(const Heads& operand, Range rows);
   bool are_tame(Range keys);
+  // Those past the last causal query. PyTorch multiplies some of them, and then hides the scores.
+  bool are_unseen_keys_tame();
 
   template <class Body>
   void each_panel(const Body& body) const {

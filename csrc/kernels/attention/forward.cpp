@@ -89,6 +89,7 @@ class Forward : Outputs {
   bool run(Index index, std::optional<Index> next) {
     const Task task = task_at(layout_, index);
     begin(task);
+    if (task.block == 0 && task.keys.first == 0 && !block_.are_unseen_keys_tame()) return false;
     const Range all = block_.all();
     const auto scale = static_cast<float>(call_.scale);
     const bool turned = layout_.plan.turned;
