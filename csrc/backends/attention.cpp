@@ -73,7 +73,8 @@ class Attending final : public Kernel {
   explicit Attending(const attention::Plan& plan) : plan_(plan) {}
   [[nodiscard]] bool supports(const Problem& problem) const override {
     const Sizes sizes = problem.sizes();
-    return problem.op == kOp && *std::min_element(sizes.begin(), sizes.end()) > 0;
+    return problem.op == kOp && *std::min_element(sizes.begin(), sizes.end()) > 0 &&
+           attention::fits_scratch(as_attention(problem));
   }
   void run(const Problem& problem, int threads, Scratch& scratch) const override {
     if (!attention::attend(best_isa(), plan_, as_attention(problem), threads, scratch)) {

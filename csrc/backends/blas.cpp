@@ -43,6 +43,7 @@ struct Lines {
         right_type && (view.col == 1 || length == 1) && view.row >= length && view.row <= INT_MAX;
   }
 
+  [[nodiscard]] Index copied() const { return usable ? 0 : lines * length; }
   [[nodiscard]] int ld() const { return static_cast<int>(usable ? view.row : length); }
   [[nodiscard]] void* data(DType dtype, Index batch) const {
     return usable ? view.from(dtype, batch, 0, 0).data : copy;
@@ -74,26 +75,44 @@ class Blas final : public Kernel {
     return gemm.op == Op::gemm && !as_gemm(gemm).is_quantized() &&
            (gemm.dtype != DType::float64 || double_ != nullptr) &&
            std::min({gemm.batch, gemm.m, gemm.n, gemm.k}) > 0 &&
-           std::max({gemm.batch * gemm.m, gemm.batch * gemm.n, gemm.k}) <= INT_MAX;
+           std::max({gemm.batch * gemm.m, gemm.batch * gemm.n, gemm.k}) <= INT_MAX &&
+           copies_fit(oriented(gemm));
   }
 
   void run(const Problem& problem, int threads, Scratch& scratch) const override {
-    const Gemm& given = as_gemm(problem);
-    const Gemm gemm = simplified(swap_ ? given.swapped() : given);
+    const Gemm gemm = oriented(problem);
     if (gemm.dtype == DType::float64) return run_as<double>(gemm, double_, threads, scratch);
     run_as<float>(gemm, single_, threads, scratch);
   }
 
  private:
+  [[nodiscard]] Gemm oriented(const Problem& problem) const {
+    return simplified(swap_ ? as_gemm(problem).swapped() : as_gemm(problem));
+  }
+
+  // Of a, b and d. BLAS takes 16-bit types as float32.
+  static std::array<Lines, 3> lines_of(const Gemm& gemm) {
+    const bool native = size_of(gemm.dtype) >= Index{sizeof(float)};
+    return {Lines(gemm.a, gemm.m, gemm.k, native, true),
+            Lines(gemm.b, gemm.k, gemm.n, native, true),
+            Lines(gemm.d, gemm.m, gemm.n, native, false)};
+  }
+
+  static bool copies_fit(const Gemm& gemm) {
+    const auto [a, b, d] = lines_of(gemm);
+    const Index size = std::max<Index>(size_of(gemm.dtype), sizeof(float));
+    return (a.copied() + b.copied() + d.copied()) * size <= most_scratch_bytes(1);
+  }
+
   template <class T>
   void run_as(const Gemm& gemm, void* function, int threads, Scratch& scratch) const {
     const DType dtype = gemm.dtype;
-    const bool native = size_of(dtype) == sizeof(T);
-    Lines a(gemm.a, gemm.m, gemm.k, native, true);
-    Lines b(gemm.b, gemm.k, gemm.n, native, true);
-    Lines d(gemm.d, gemm.m, gemm.n, native, false);
+    auto lines = lines_of(gemm);
+    Lines& a = lines[0];
+    Lines& b = lines[1];
+    Lines& d = lines[2];
     for (Lines* of : {&a, &b, &d}) {
-      if (!of->usable) of->copy = scratch.take(of->lines * of->length * Index{sizeof(T)});
+      if (!of->usable) of->copy = scratch.take(of->copied() * Index{sizeof(T)});
     }
     const auto copy = [&](const View& from, Index batch, const Lines& to) {
       share_rows(to.lines, to.length, threads, [&](Index first, Index count) {

@@ -179,7 +179,7 @@ void bind_conv(py::module_& module) {
 }  // namespace
 }  // namespace gt
 
-PYBIND11_MODULE(_native, module) {
+PYBIND11_MODULE(_native, module, pybind11::mod_gil_not_used()) {
   gt::bind_problems(module);
   gt::bind_attention(module);
   gt::bind_conv(module);

@@ -1,3 +1,8 @@
+#include <pthread.h>
+
+#include <mutex>
+
+#include "backends/shared_scratch.h"
 #include "bindings/bindings.h"
 #include "routing/counts.h"
 #include "routing/router.h"
@@ -17,6 +22,19 @@ std::vector<const Rule*> rules_at(const Staged& addresses) {
   return rules;
 }
 
+// Keeps the changes of rules apart, also in a Python that has no GIL. Nothing that runs under it
+// calls Python, and the child of a fork finds it free.
+struct OneAtATime {
+  static std::mutex& mutex() {
+    static std::mutex& only = *[] {
+      pthread_atfork([] { mutex().lock(); }, [] { mutex().unlock(); }, [] { mutex().unlock(); });
+      return new std::mutex;
+    }();
+    return only;
+  }
+  std::scoped_lock<std::mutex> lock{mutex()};
+};
+
 // For playing a trial through on made-up times.
 void bind_trial(py::module_& module) {
   py::class_<Allowance>(module, "Allowance")
@@ -24,8 +42,9 @@ void bind_trial(py::module_& module) {
       .def_property_readonly("spent", &Allowance::spent);
   py::class_<Trial>(module, "Trial")
       .def(py::init([](int contestants, int in_use, double margin, Allowance& allowance,
-                       std::uint32_t seed) {
-             return std::make_unique<Trial>(contestants, Findings{in_use}, margin, allowance, seed);
+                       std::uint32_t seed, double speedup, double default_cost) {
+             return std::make_unique<Trial>(contestants, Findings{in_use, 0, speedup, default_cost},
+                                            margin, allowance, seed);
            }),
            py::keep_alive<1, 5>())
       .def_property_readonly("in_use", &Trial::in_use)
@@ -34,6 +53,7 @@ void bind_trial(py::module_& module) {
       .def("is_due", &Trial::is_due)
       .def("begin", &Trial::begin)
       .def("end", &Trial::end)
+      .def("ran", &Trial::ran)
       .def("saved_by", &Trial::saved_by);
 }
 
@@ -109,19 +129,28 @@ void bind_routing(py::module_& module) {
   });
   module.def("uncovered_calls", [] { return uncovered_calls.load(); });
   module.def("on_first_uncovered", tell_of_first_uncovered);
-  // The GIL is what keeps these apart. A staged rule is known by its address.
-  module.def("stage", [](const Rule& rule, const std::vector<Library>& libraries) {
-    return reinterpret_cast<std::uintptr_t>(stage(rule, libraries));
-  });
-  module.def("publish", [](const Staged& added, const Staged& removed) {
-    publish(rules_at(added), rules_at(removed));
-  });
+  const py::call_guard<OneAtATime> alone;
+  // A staged rule is known by its address.
+  module.def(
+      "stage",
+      [](const Rule& rule, const std::vector<Library>& libraries) {
+        return reinterpret_cast<std::uintptr_t>(stage(rule, libraries));
+      },
+      alone);
+  module.def(
+      "publish",
+      [](const Staged& added, const Staged& removed) {
+        publish(rules_at(added), rules_at(removed));
+      },
+      alone);
   module.def("shape_count", shape_count);
   module.def("untuned_shapes", untuned_shapes, NoGil());
   module.def("edition", edition);
   module.def("use_edition", use_edition);
-  module.def("stop_trials", stop_trials);
-  module.def("take_verdicts", take_verdicts);
+  module.def("stop_trials", stop_trials, alone);
+  module.def("take_verdicts", take_verdicts, alone);
+  module.def("most_scratch_bytes", most_scratch_bytes);
+  module.def("scratch_bytes", SharedScratch::bytes_held);
   module.def("trial_seconds", trial_seconds);
   module.def("totals", [] {
     const Totals sum = totals();

@@ -13,15 +13,14 @@ namespace gt {
 // Every overload of these is counted. Those that this torch lacks are skipped.
 inline constexpr std::array kUncovered{
     // Eager programs, and the backward pass.
-    "aten::dot", "aten::vdot", "aten::addbmm", "aten::addbmm_", "aten::convolution_backward",
-    "aten::mkldnn_rnn_layer", "aten::mkldnn_rnn_layer_backward", "aten::_dyn_quant_matmul_4bit",
-    // What torch.jit.optimize_for_inference and torch.utils.mkldnn put in a model.
+    "aten::dot", "aten::vdot", "aten::convolution_backward", "aten::mkldnn_rnn_layer",
+    "aten::mkldnn_rnn_layer_backward", "aten::_dyn_quant_matmul_4bit",
+    // What torch.utils.mkldnn and the fuser of TorchScript put in a model.
     "aten::mkldnn_convolution", "aten::mkldnn_linear", "mkldnn_prepacked::conv2d_run",
     // A backend that is called by its name.
     "aten::_nnpack_spatial_convolution", "aten::_slow_conv2d_forward", "aten::slow_conv3d_forward",
     "aten::slow_conv_dilated2d", "aten::slow_conv_dilated3d", "aten::slow_conv_transpose2d",
-    "aten::slow_conv_transpose3d", "aten::conv_tbc",
-    // Inductor's freezing.
+    "aten::slow_conv_transpose3d",  // Inductor's freezing.
     "mkl::_mkl_linear", "mkldnn::_linear_pointwise", "mkldnn::_convolution_pointwise",
     "mkldnn::_convolution_pointwise_", "mkldnn::_convolution_transpose_pointwise",
     "onednn::linear_dynamic_fp16", "onednn::linear_relu_dynamic_fp16",

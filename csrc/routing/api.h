@@ -56,7 +56,8 @@ struct Route {
   bool on_trial = false;       // `begin_turn` says what runs
   bool is_timed = false;       // `end_turn` must follow the call
   // On the CPU.
-  bool is_stuck = false;  // its only rule waits for a trial that may not run
+  bool is_stuck = false;      // its only rule waits for a trial that may not run
+  bool may_give_way = false;  // its bits may change, so the default may run in its place
   int contestant = 0;
   double started = 0;
   // On a GPU.

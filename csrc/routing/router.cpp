@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/built_in.h"
+#include "backends/shared_scratch.h"
 #include "routing/rules.h"
 #include "tuner/marker.h"
 
@@ -54,6 +55,7 @@ void route_on_cpu(Route& route, const Problem& call) {
   if (rule.trial == nullptr) return;
   // In this order: once it cannot change, what is in use is final.
   route.may_be_tried = rule.trial->may_change();
+  route.may_give_way = route.may_be_tried && !call.reproducible;
   route.contestant = rule.trial->in_use();
   route.tuned = route.contestant != 0 && rule.kernels[route.contestant]->supports(call);
   route.on_trial = route.may_be_tried && (route.tuned || route.contestant == 0);
@@ -86,14 +88,19 @@ Route route_by(const RuleList& rules, Slot* slot, const Problem& call) {
   return route;
 }
 
-Route route_in(Slot& slot, const Problem& call, bool deterministic) {
+// Those of this thread's edition.
+const RuleList& rules_in(Slot& slot, bool deterministic) {
   const RuleList* rules = slot.rules.load(std::memory_order_acquire);
   while (rules->edition > edition_in_use) rules = rules->earlier;
   if (deterministic) {
     const RuleList* kept = slot.kept.load(std::memory_order_acquire);
     if (kept != nullptr || !slot.kept.compare_exchange_strong(kept, rules)) rules = kept;
   }
-  return route_by(*rules, &slot, call);
+  return *rules;
+}
+
+Route route_in(Slot& slot, const Problem& call, bool deterministic) {
+  return route_by(rules_in(slot, deterministic), &slot, call);
 }
 
 Route look_up(const Problem& call, const Mode& mode, bool deterministic) {
@@ -115,10 +122,11 @@ Route look_up(const Problem& call, const Mode& mode, bool deterministic) {
       if (slot != nullptr && slot->wide.exchange(wide) == nullptr) add(wide->crowd, 1);
     }
   }
-  // A deterministic call keeps today's rules of both slots, since either may come to serve it.
-  if (wide != nullptr && (deterministic || wide->stands_for_all())) {
-    const Route in_wide = route_in(*wide, call, deterministic);
-    if (wide->stands_for_all()) return in_wide;
+  if (wide != nullptr) {
+    // Not the latest rules: one that has since been revoked still serves an earlier edition. And a
+    // deterministic call keeps today's rules of both slots, since either may come to serve it.
+    const RuleList& rules = rules_in(*wide, deterministic);
+    if (!rules.empty() || wide->stands_for_all()) return route_by(rules, wide, call);
   }
   if (slot == nullptr) bypassed(Bypass::too_many_shapes);
   return slot != nullptr && slot != route.slot ? route_in(*slot, call, deterministic) : route;
@@ -126,7 +134,7 @@ Route look_up(const Problem& call, const Mode& mode, bool deterministic) {
 
 void hold(Route& route, const Problem& call) {
   route.slot->held = true;
-  route.on_trial = route.may_be_tried = false;
+  route.on_trial = route.may_be_tried = route.may_give_way = false;
   if (route.rule == nullptr || route.rule->trial == nullptr) return;
   route.rule->trial->stop();
   route_on_cpu(route, call);
@@ -152,26 +160,32 @@ void count_tuned(const Route& route, double seconds, double saved_seconds) {
 
 bool run(const Route& route, const Problem& call, int threads) {
   static const Kernel* const plain = plain_kernel().release();
-  thread_local ReusedScratch scratch;
-  scratch.serve(threads);
+  // Where the bits must not change, neither other threads' calls nor earlier ones may choose the
+  // kernel.
+  const bool may_give_way = route.rule != nullptr && route.may_give_way;
+  if (may_give_way && route.rule->not_finite->skips()) {
+    bypassed(Bypass::not_finite);
+    return false;
+  }
+  SharedScratch scratch(threads, may_give_way ? OverCap::refuse : OverCap::free_afterwards);
   const double start = now();
   try {
     (route.rule != nullptr ? route.rule->kernels[route.contestant] : plain)
         ->run(call, threads, scratch);
   } catch (const std::bad_alloc&) {
-    scratch.release();
     bypassed(Bypass::no_memory);
     return false;
   } catch (const NotFinite&) {
-    scratch.release();
+    if (may_give_way) route.rule->not_finite->met();
     bypassed(Bypass::not_finite);
     return false;
   }
-  scratch.release();
   if (route.rule == nullptr) return true;
   const double seconds = now() - start;
-  count_tuned(route, seconds,
-              route.rule->trial->saved_by(route.contestant, seconds, flops_of(call)));
+  const double flops = flops_of(call);
+  route.rule->not_finite->passed();
+  route.rule->trial->ran(route.contestant, seconds, flops);
+  count_tuned(route, seconds, route.rule->trial->saved_by(route.contestant, seconds, flops));
   return true;
 }
 
@@ -200,7 +214,7 @@ bool launch(const Route& route, const Problem& call, const Queue& queue) {
 void begin_turn(Route& route, const Problem& call, void* stream) {
   if (Trial* trial = route.rule->trial) {
     route.started = now();
-    const auto contestant = trial->begin(route.started);
+    const auto contestant = trial->begin(route.started, flops_of(call));
     route.on_trial = route.is_timed = contestant.has_value();
     if (!contestant) return;
     route.contestant = *contestant;

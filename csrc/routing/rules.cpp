@@ -63,6 +63,7 @@ void prepare_on_cpu(Rule& rule, const std::vector<Library>& libraries) {
   rule.trial =
       new Trial(static_cast<int>(rule.kernels.size()), start, rule.margin, allowance, seeds());
   if (rule.margin == 0) rule.trial->stop();
+  rule.not_finite = new BackOff;
 }
 
 void prepare_on_gpu(Rule& rule) {

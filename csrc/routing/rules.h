@@ -8,6 +8,7 @@
 
 #include "backends/backend.h"
 #include "cuda/trial.h"
+#include "routing/back_off.h"
 #include "routing/slots.h"
 #include "routing/trial.h"
 
@@ -40,6 +41,7 @@ struct Rule {
   std::vector<std::string> contestants{};
   std::vector<const Kernel*> kernels{};
   Trial* trial = nullptr;
+  BackOff* not_finite = nullptr;
   const cuda::Winner* on_gpu = nullptr;
   cuda::Trial* gpu_trial = nullptr;
 };

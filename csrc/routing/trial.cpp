@@ -5,11 +5,13 @@
 namespace gt {
 namespace {
 
-// Of the process's time. The last pair may overshoot, and the promise is 2%.
+// Of the process's time. A challenger's first pair may overshoot, and the promise is 2%.
 constexpr double kPromisingShare = 0.018;
 constexpr double kOtherShare = 0.012;
 // Of a shape's own time, for running the default beside a winner.
 constexpr double kWatchShare = 0.005;
+// However long a program has run, a watch never makes a call take over twice as long, plus this.
+constexpr double kLongestStallSeconds = 0.1;
 constexpr int kLeastCallsBetweenWatches = 50;
 constexpr double kLeastSecondsBetweenWatches = 0.1;
 constexpr std::size_t kEnoughPairs = 4;  // for a speed-up to go by
@@ -22,8 +24,8 @@ bool toss(std::uint64_t& coin) {
 
 }  // namespace
 
-bool Allowance::is_left(double now, bool promising) const {
-  return spent() <= (promising ? kPromisingShare : kOtherShare) * (now - started_);
+double Allowance::left(double now, bool promising) const {
+  return (promising ? kPromisingShare : kOtherShare) * (now - started_) - spent();
 }
 
 void Trial::Recent::scale(double factor) {
@@ -64,14 +66,33 @@ bool Trial::is_due() {
   return left <= 0;
 }
 
-std::optional<int> Trial::begin(double now) {
+bool Trial::can_afford_challenger(double now, double flops) const {
+  const double left = allowance_.left(now, in_use() == 0 || judge_.is_ahead());
+  const double usual = (in_use() == 0 ? default_cost_ : in_use_cost_) * flops;
+  // An untried candidate is taken to be as fast as the one in use.
+  if (!is_watching())
+    return (best_gain_ > 0 ? std::max(usual / best_gain_ - usual, 0.0) : 0) <= left;
+  // A busy machine slows both down, so a slow call of the winner does not make the default cheap.
+  // Only the default's own wins do.
+  const double by_ratio = judge_.is_ahead() ? 0 : usual * speedup_;
+  const double extra = std::max({default_cost_ * flops, by_ratio, usual}) - usual;
+  const double shapes_left = std::max(kWatchShare * ran_seconds_ - watch_seconds_, 0.0);
+  return extra <= std::min({left, shapes_left, usual + kLongestStallSeconds});
+}
+
+std::optional<int> Trial::begin(double now, double flops) {
   if (busy_.exchange(true)) return std::nullopt;
   bool goes = may_change();
+  // A pair's second call may be far larger than its first.
+  if (goes && first_cost_ && challenger_runs_ && !can_afford_challenger(now, flops)) {
+    first_cost_.reset();
+  }
   if (goes && !first_cost_) {
     if (rest_until_ == 0 && is_watching()) rest_until_ = now + kLeastSecondsBetweenWatches;
-    goes = now >= rest_until_ && allowance_.is_left(now, in_use() == 0 || judge_.is_ahead());
+    goes = now >= rest_until_ && can_afford_challenger(now, flops);
     if (goes) challenger_runs_ = toss(coin_);
-    if (!goes && is_watching()) calls_to_skip_ = kLeastCallsBetweenWatches;
+    // The coin keeps it from always landing on the same one of a model's layers.
+    if (!goes && is_watching()) calls_to_skip_ = kLeastCallsBetweenWatches + (toss(coin_) ? 1 : 0);
   }
   if (goes) return challenger_runs_ ? challenger() : in_use();
   busy_ = false;
@@ -96,11 +117,13 @@ void Trial::end(double now, std::optional<double> seconds, double flops) {
   } else {
     const double used = challenger_runs_ ? *first_cost_ : cost;
     const double challenging = challenger_runs_ ? cost : *first_cost_;
-    allowance_.charge(std::max(challenging - used, 0.0) *
-                      (challenger_runs_ ? flops : first_flops_));
+    const double extra =
+        std::max(challenging - used, 0.0) * (challenger_runs_ ? flops : first_flops_);
+    allowance_.charge(extra);
     first_cost_.reset();
     ++pairs_;
     if (is_watching()) {
+      watch_seconds_ += extra;
       watch(now, used, challenging);
     } else {
       challenge(used, challenging);
@@ -111,6 +134,7 @@ void Trial::end(double now, std::optional<double> seconds, double flops) {
 
 void Trial::challenge(double in_use_cost, double challenger_cost) {
   gains_.add(in_use_cost / challenger_cost);
+  best_gain_ = std::max(best_gain_, in_use_cost / challenger_cost);
   const Judge::Ruling ruling = judge_.add(in_use_cost, challenger_cost);
   if (ruling == Judge::Ruling::open) return;
   const bool over_default = in_use() == 0;
@@ -124,6 +148,7 @@ void Trial::challenge(double in_use_cost, double challenger_cost) {
     speedup_ = (over_default ? 1 : speedup_.load()) * gains_.median();
   }
   gains_ = {};
+  best_gain_ = 0;
   ++judged_;
   judge_ = Judge(is_watching() ? 1 : margin_);
 }
@@ -148,6 +173,14 @@ void Trial::watch(double now, double in_use_cost, double default_cost) {
 bool Trial::put_in_use(int contestant) {
   int running = in_use();
   return state_.compare_exchange_strong(running, contestant);
+}
+
+void Trial::ran(int contestant, double seconds, double flops) {
+  if (contestant != in_use()) return;
+  // Threads may lose each other's seconds, which only delays a watch.
+  constexpr auto kRelaxed = std::memory_order_relaxed;
+  ran_seconds_.store(ran_seconds_.load(kRelaxed) + seconds, kRelaxed);
+  in_use_cost_.store(seconds / flops, kRelaxed);
 }
 
 double Trial::saved_by(int contestant, double seconds, double flops) const {

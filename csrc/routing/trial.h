@@ -4,6 +4,7 @@
 // Challengers come one after the other, each against the contestant in use, in pairs of calls that
 // a Judge rules on. Once they are done, the default itself challenges now and then, so that a
 // winner that has become slower is demoted. A call runs once, on one contestant, and never waits.
+// A challenger runs only if what it is expected to add to the call fits the allowance.
 #pragma once
 
 #include <array>
@@ -21,8 +22,8 @@ class Allowance {
  public:
   explicit Allowance(double started) noexcept : started_(started) {}
 
-  // A little is kept for the promising trials, so that the others cannot hold them up.
-  [[nodiscard]] bool is_left(double now, bool promising) const;
+  // In seconds. A little is kept for the promising trials, so that the others cannot hold them up.
+  [[nodiscard]] double left(double now, bool promising) const;
   void charge(double seconds) { spent_ns_ += static_cast<std::int64_t>(seconds * 1e9); }
   [[nodiscard]] double spent() const { return static_cast<double>(spent_ns_) * 1e-9; }
 
@@ -55,10 +56,12 @@ class Trial {
   // Counts a call, and says whether `begin` is worth asking.
   bool is_due();
   // The contestant that this call must be timed on, or nothing if it just runs the one in use.
-  std::optional<int> begin(double now);
+  std::optional<int> begin(double now, double flops);
   // Follows each `begin` that named a contestant. Without `seconds`, the call did not run as told.
   void end(double now, std::optional<double> seconds, double flops);
 
+  // Follows every call that ran on another contestant than the default, timed for a pair or not.
+  void ran(int contestant, double seconds, double flops);
   // By a call that ran on another contestant than the default. Negative if it lost time.
   [[nodiscard]] double saved_by(int contestant, double seconds, double flops) const;
 
@@ -80,6 +83,7 @@ class Trial {
 
   [[nodiscard]] bool is_watching() const { return judged_ + 1 >= contestants_; }
   [[nodiscard]] int challenger() const { return is_watching() ? 0 : judged_ + 1; }
+  [[nodiscard]] bool can_afford_challenger(double now, double flops) const;
   void challenge(double in_use_cost, double challenger_cost);
   void watch(double now, double in_use_cost, double default_cost);
   bool put_in_use(int contestant);
@@ -93,6 +97,8 @@ class Trial {
   std::atomic<int> calls_to_skip_;
   std::atomic<double> speedup_;
   std::atomic<double> default_cost_;
+  std::atomic<double> in_use_cost_{0};    // of its latest call
+  std::atomic<double> ran_seconds_{0};    // of all calls that `ran` was told of
   std::atomic<bool> is_measured_{false};  // the speed-up is from this program's calls
 
   std::atomic<bool> busy_{false};  // guards the rest. A call that finds it set is not timed.
@@ -100,6 +106,8 @@ class Trial {
   Recent gains_;     // the challenger's over the one in use
   Recent speedups_;  // the one in use's over the default
   double rest_until_ = 0;
+  double watch_seconds_ = 0;  // what the default's turns have added
+  double best_gain_ = 0;      // of the challenger's pairs; 0 before its first
   std::uint64_t coin_;
   bool challenger_runs_ = false;
   std::optional<double> first_cost_;  // set between a pair's two calls

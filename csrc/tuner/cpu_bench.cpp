@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "backends/built_in.h"
+#include "backends/shared_scratch.h"
 #include "kernels/parallel.h"
 #include "tuner/order_check.h"
 #include "tuner/signals.h"
@@ -37,7 +38,6 @@ CpuBench::CpuBench(const Problem& layout, const CpuSetup& setup, Baseline* basel
       marker_(marker) {
   install_signal_handlers();
   if (baseline_ != nullptr) baseline_->set_threads(setup_.threads);
-  scratch_.serve(setup_.threads);
   if (layout.reproducible) entries_[kDefault].kernel = plain_kernel();
 }
 
@@ -137,8 +137,8 @@ Sample CpuBench::time(const std::string& name) {
     const Index copy = rotation_->next();
     if (!entry.kernel) return baseline().call(copy);
     baseline().call_empty(copy);
-    entry.kernel->run(rotation_->copy(copy), threads, scratch_);
-    scratch_.release();
+    SharedScratch scratch(setup_.threads, OverCap::free_afterwards);
+    entry.kernel->run(rotation_->copy(copy), threads, scratch);
     // In a model torch's threads run next, and a library's own threads may be in their way.
     if (own_threads) wake_threads(threads);
   };

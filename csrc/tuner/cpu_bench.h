@@ -69,7 +69,6 @@ class CpuBench final : public Bench {
   std::unique_ptr<Contention> contention_;
   std::map<std::string, Entry> entries_;
   std::map<CallKind, std::uint64_t> plain_digests_;
-  ReusedScratch scratch_;
   bool provisional_ = false;
   bool bound_ = false;
 };

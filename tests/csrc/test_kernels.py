@@ -166,7 +166,7 @@ def test_threads_share_the_work_and_change_no_bit(programs, family):
     assert run(programs["attention"], "threads", family) == ["passed"]
 
 
-def test_large_multiplies_keep_their_scratch_on_many_threads(programs):
+def test_large_multiplies_fit_the_cap_on_working_memory_on_many_threads(programs):
     assert run(programs["kernel"], "scratch", USABLE[0]) == ["passed"]
 
 

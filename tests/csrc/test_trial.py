@@ -14,17 +14,20 @@ class Program:
     def __init__(self, costs, in_use=0, seed=0, noise=0.02, age_s=1000):
         self.costs, self.noise, self.chance = costs, noise, random.Random(seed)
         self.now, self.allowance = age_s, _native.Allowance(0)
-        self.trial = _native.Trial(len(costs), in_use, 1.03, self.allowance, seed)
+        known = (costs[0] / costs[in_use], costs[0] / 1e3) if in_use else (1, 0)
+        self.trial = _native.Trial(len(costs), in_use, 1.03, self.allowance, seed, *known)
         self.saved_s = self.stock_s = 0
 
-    def call(self):
-        trial, size = self.trial, self.chance.uniform(1, 2)
-        timed = trial.begin(self.now) if trial.is_due() else None
+    def call(self, size=None):
+        trial, size = self.trial, size or self.chance.uniform(1, 2)
+        timed = trial.begin(self.now, size) if trial.is_due() else None
         runs = trial.in_use if timed is None else timed
         seconds = self.costs[runs] * size * self.chance.lognormvariate(0, self.noise) / 1e3
         self.now += seconds
         self.stock_s += self.costs[0] * size / 1e3
-        self.saved_s += trial.saved_by(runs, seconds, size) if runs else 0
+        if runs:
+            trial.ran(runs, seconds, size)
+            self.saved_s += trial.saved_by(runs, seconds, size)
         if timed is not None:
             trial.end(self.now, seconds, size)
         return runs
@@ -77,6 +80,48 @@ def test_a_winner_that_has_become_slower_is_demoted():
     assert program.calls(1000) == {0: 1000}
 
 
+@pytest.mark.parametrize("speedup", [1.2, 3, 10, 50, 200])
+def test_watching_never_takes_more_than_its_share_of_the_shapes_time(speedup):
+    program = Program([speedup / 10, 0.1], in_use=1, noise=0)
+    tuned_ms = watched_ms = 0
+    for _ in range(60_000):
+        if program.call(1):
+            tuned_ms += 0.1
+        else:
+            watched_ms += (speedup - 1) / 10
+        assert watched_ms <= 0.00501 * tuned_ms
+    assert watched_ms > 0
+
+
+def test_a_default_that_would_stall_a_call_is_never_watched():
+    assert Program([3000, 60], in_use=1).calls(50_000) == {1: 50_000}
+
+
+def test_one_slow_call_of_the_winner_does_not_make_the_default_look_cheap():
+    program = Program([3000, 60], in_use=1)
+    for _ in range(100):
+        program.costs = [3000, 4000]
+        assert program.call() == 1
+        program.costs = [3000, 60]
+        assert program.calls(60) == {1: 60}
+
+
+def test_a_pair_is_dropped_if_its_second_call_is_too_large_for_the_default():
+    program = Program([10, 1], in_use=1)
+    runs = Counter((size, program.call(size)) for size in [0.01, 0.01, 1000] * 20_000)
+    assert runs[0.01, 0] > 0 and runs[1000, 0] == 0
+
+
+def test_a_challenger_that_has_been_very_slow_waits_until_it_fits_the_allowance():
+    program = Program([10, 2000], age_s=0)
+    program.calls(2)
+    overshoot = program.allowance.spent
+    for _ in range(200):
+        program.calls(200)
+        assert program.allowance.spent <= max(overshoot, 0.0185 * program.now)
+    assert program.allowance.spent > overshoot > 1
+
+
 def test_the_saving_follows_the_programs_own_times():
     program = Program([3, 2, 1.5])
     for costs in ([3, 2, 1.5], [12, 8, 6], [8, 8, 6]):
@@ -88,7 +133,7 @@ def test_the_saving_follows_the_programs_own_times():
 def test_a_stopped_trial_changes_nothing_even_in_its_deciding_call():
     program = Program([2, 1])
     program.calls(19)
-    runs = program.trial.begin(program.now)
+    runs = program.trial.begin(program.now, 1)
     program.trial.stop()
     program.trial.end(program.now, program.costs[runs] / 1e3, 1)
     assert program.trial.judged == 1 and program.calls(100) == {0: 100}
@@ -97,7 +142,7 @@ def test_a_stopped_trial_changes_nothing_even_in_its_deciding_call():
 def test_a_challenger_that_cannot_run_loses_and_one_call_is_timed_at_a_time():
     trial = Program([2, 1]).trial
     for _ in range(100):
-        if (runs := trial.begin(1000)) is not None:
-            assert trial.begin(1000) is None
+        if (runs := trial.begin(1000, 1)) is not None:
+            assert trial.begin(1000, 1) is None
             trial.end(1000, None if runs else 1, 1)
     assert (trial.judged, trial.in_use) == (1, 0)

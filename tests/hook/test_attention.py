@@ -7,14 +7,15 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.winners import assert_as_accurate, hooked, outcome_of, stock, with_winners
+from support.winners import assert_as_accurate, hooked, keys, outcome_of, stock, with_winners
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as attend
 
 import tuned
 from tuned.buckets import bucket_of
-from tuned.hook.table import miss_of, tallies
-from tuned.native.bridge import _native
+from tuned.hook.table import miss_of, table, tallies
+from tuned.native.bridge import _native, native_of
+from tuned.protocol import Rule
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 FORWARD = torch._scaled_dot_product_flash_attention_for_cpu
@@ -174,6 +175,50 @@ def test_infinities_and_nan_give_what_stock_gives(operand, key, special, m):
     torch.testing.assert_close(got, stock(call), equal_nan=True)
 
 
+@pytest.mark.parametrize("special", [math.nan, math.inf])
+@pytest.mark.parametrize("operand", [1, 2])
+@pytest.mark.parametrize(
+    ("m", "key"), [(1, 1), (3, 399), (70, 69), (70, 70), (300, 310), (400, 399)]
+)
+def test_so_do_those_in_a_key_that_few_or_no_causal_queries_see(m, key, operand, special):
+    inputs = laid_out("plain", torch.float32, 1, 2, 2, m, 400, 16)
+    inputs[operand][0, 1, key, 5] = special
+    grad = torch.randn(1, 2, m, 16)
+
+    def call():
+        return with_gradients(inputs, grad, is_causal=True)
+
+    got, ran = with_winners(call)
+    assert ran + tuned.stats().bypassed["not_finite"] == 2
+    torch.testing.assert_close(got, stock(call), equal_nan=True)
+
+
+def test_a_shape_that_always_meets_a_nan_is_seldom_tried_and_comes_back():
+    query, key, value = laid_out("plain", torch.float32, 1, 2, 2, 9, 40, 16)
+    spoilt = key.index_fill(2, torch.tensor([3]), math.nan)
+    with_winners(lambda: attend(query, key, value), first=tuple)
+    (miss,) = (miss_of(tally) for tally in tallies() if tally.untuned)
+    winner = _native.candidate_names(native_of(miss.problem), 2, [], [])[0]
+    # With a margin its bits are free to change, and this speed-up keeps the default out.
+    rule = Rule(str(next(keys)), miss.problem, miss.mode, winner, 1e6, best_us=1e6, margin=1.03)
+    table.update([rule], {}, reset=True)
+    table.apply()
+
+    def is_tuned(key):
+        before = tuned.stats().tuned_calls
+        attend(query, key, value)
+        return tuned.stats().tuned_calls > before
+
+    def calls_until_tuned():
+        return next(calls for calls in range(300) if is_tuned(key))
+
+    assert not is_tuned(spoilt) and calls_until_tuned() == 0
+    for _ in range(2000):
+        attend(query, spoilt, value)
+    assert 20 < calls_until_tuned() < 256
+    assert not is_tuned(spoilt) and calls_until_tuned() == 0
+
+
 @pytest.mark.parametrize("m", [1, 70])
 def test_a_row_whose_keys_all_have_the_lowest_mask_value_attends_to_them_evenly(m):
     inputs = laid_out("plain", torch.float32, 1, 2, 2, m, 400, 16)
@@ -183,6 +228,19 @@ def test_a_row_whose_keys_all_have_the_lowest_mask_value_attends_to_them_evenly(
     torch.testing.assert_close(got, stock(lambda: attend(*inputs, mask)))
     torch.testing.assert_close(got[:, :, 0], inputs[2].mean(2))
     assert ran == 1
+
+
+def test_the_backward_passes_memory_does_not_grow_with_threads_times_keys():
+    inputs = laid_out("plain", torch.float32, 1, 8, 1, 1024, 30_000, 16)
+    out, logsumexp = FORWARD(*inputs, is_causal=True)
+    before, threads = _native.scratch_bytes(), torch.get_num_threads()
+    torch.set_num_threads(64)
+    try:
+        got, ran = with_winners(lambda: BACKWARD(out, *inputs, out, logsumexp, 0, True))
+    finally:
+        torch.set_num_threads(threads)
+    assert ran == 1 and _native.scratch_bytes() - before < 80 << 20
+    torch.testing.assert_close(got, stock(lambda: BACKWARD(out, *inputs, out, logsumexp, 0, True)))
 
 
 def test_a_growing_cache_makes_one_job_and_never_leaves_its_winner():

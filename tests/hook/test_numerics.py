@@ -13,8 +13,9 @@ from support.winners import assert_as_accurate, hooked, keys, outcome_of, stock,
 from torch.utils.checkpoint import checkpoint
 
 import tuned
-from tuned.hook.table import table
-from tuned.native.bridge import _native
+from tuned.buckets import bucket_of
+from tuned.hook.table import miss_of, table, tallies
+from tuned.native.bridge import _native, native_of
 from tuned.problem import Sizes
 from tuned.protocol import Rule
 from tuned.results import Mode, Span
@@ -244,6 +245,29 @@ def test_a_checkpoint_recomputes_with_the_kernels_of_its_forward_pass(reentrant)
     assert tuned_inside == [False, True, False] * 2
     block(x)
     assert tuned_inside[-1]
+
+
+@pytest.mark.parametrize("held_by", ["checkpoint", "deterministic algorithms"])
+def test_a_revoked_winner_of_a_wide_bucket_still_serves_calls_whose_bits_must_stay(held_by):
+    k = 5000 if held_by == "checkpoint" else 9000  # a bucket keeps its deterministic rules for good
+    x, w = torch.randn(3, k, requires_grad=True), torch.randn(70, k)
+    with_winners(lambda: None)
+    x.detach() @ w.T
+    (miss,) = (miss_of(tally) for tally in tallies() if tally.untuned)
+    wide = bucket_of(miss.problem, wide=True)
+    winner = _native.candidate_names(native_of(miss.problem), 2, [], [])[0]
+    table.update([Rule(str(next(keys)), miss.problem, miss.mode, winner, 2, wide, wide)], {}, True)
+    table.apply()
+
+    torch.use_deterministic_algorithms(held_by != "checkpoint")
+    try:
+        loss = checkpoint(lambda x: (x @ w.T).sin(), x, use_reentrant=False).sum()
+        table.update([], {}, reset=True)
+        table.apply()
+        loss.backward() if held_by == "checkpoint" else x.detach() @ w.T
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert tuned.stats().tuned_calls == 2
 
 
 def bytes_on_the_heap():

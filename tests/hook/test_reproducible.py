@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
+import torch.utils.mkldnn
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.winners import assert_as_accurate, hooked, outcome_of, stock, with_winners
@@ -222,6 +223,54 @@ def test_winners_of_the_ordinary_mode_are_not_used():
         tuned.enable(reproducible=True)
     assert calls == 1 and bits(ordinary) != bits(wanted)
     assert bits(linear(x, w)) == bits(wanted) and tuned.stats().tuned_calls == 1
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_a_traced_convolution_has_the_bits_of_an_eager_one():
+    layer, x = torch.nn.Conv2d(24, 9, 3).eval(), torch.randn(2, 24, 9, 9)
+    traced = stock(lambda: torch.jit.trace(layer, x), reproducible=True)
+    got, calls = with_winners(lambda: traced(x))
+    assert calls == 1 and torch.equal(got, run(lambda: layer(x)))
+
+
+def quantized_linear():
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8))
+    return torch.ao.quantization.quantize_dynamic(model)(torch.ones(2, 8))
+
+
+def mkldnn_convolution():
+    layer = torch.utils.mkldnn.to_mkldnn(torch.nn.Conv2d(8, 8, 3).eval())
+    return layer(torch.ones(2, 8, 9, 9).to_mkldnn()).to_dense()
+
+
+def gradient_of_a_convolution():
+    layer = torch.nn.Conv2d(8, 8, 3)
+    layer(torch.ones(2, 8, 9, 9)).sum().backward()
+    return layer.weight.grad
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "call",
+    [
+        quantized_linear,
+        mkldnn_convolution,
+        gradient_of_a_convolution,
+        lambda: torch.randn(99) @ torch.randn(99),
+        lambda: torch.nn.LSTM(8, 8)(torch.ones(3, 2, 8))[0],
+        lambda: torch.ops.mkldnn._linear_pointwise(*torch.randn(2, 8, 8), None, "relu", [], ""),
+    ],
+)
+def test_an_operator_that_multiplies_past_the_hook_is_counted_only_while_the_mode_is_on(call):
+    def seeded():
+        torch.manual_seed(0)
+        return call()
+
+    _native.reset_counts()
+    default = stock(seeded, reproducible=True)
+    assert tuned.stats().uncovered_calls == 0
+    assert torch.equal(seeded(), default)
+    assert tuned.stats().uncovered_calls == tuned.stats().bypassed["no_fixed_order"] > 0
 
 
 @pytest.mark.filterwarnings("ignore:gemm-tuned")

@@ -335,19 +335,10 @@ Index scratch_for(const Isa& isa, const Plan& plan, const Gemm& gemm, int thread
   return 0;
 }
 
-// Blocks this large are mapped afresh by malloc, so a mark survives only in one that was kept.
-bool is_kept(Index bytes, int threads) {
-  ReusedScratch scratch;
-  scratch.serve(threads);
-  static_cast<volatile char*>(scratch.take(bytes))[bytes / 2] = 1;
-  scratch.release();
-  return static_cast<volatile char*>(scratch.take(bytes))[bytes / 2] == 1;
-}
-
 void check_scratch(const Isa& isa) {
   constexpr Index kMegabyte = 1 << 20;
-  for (const int threads : {4, 64}) {
-    for (const Index rows : {1, 64, 4096}) {
+  for (const int threads : {4, 64, 256}) {
+    for (const Index rows : {1, 64, 4096, 65536}) {
       Gemm gemm{{DType::float32, 1, rows, 16384, 8192}};
       gemm.a = {nullptr, 0, gemm.k, 1};
       gemm.b = {nullptr, 0, 1, gemm.k};
@@ -355,13 +346,12 @@ void check_scratch(const Isa& isa) {
       for (const Plan& plan : plans_for(isa, gemm, threads, true)) {
         start_case(name_of(plan), gemm, threads);
         const Index bytes = scratch_for(isa, plan, gemm, threads);
-        require(is_kept(bytes, threads), "scratch that is allocated again by every call");
+        require(bytes <= most_scratch_bytes(threads), "working memory past the cap");
         if (plan.method == Method::dot && plan.prefetch == 0) {
           require(bytes < 3 * kMegabyte * threads, "room for a prefetcher that is not used");
         }
       }
     }
-    require(!is_kept(33 * kMegabyte * threads, threads), "a very large buffer that is kept");
   }
 }
 

@@ -16,6 +16,12 @@ bool forward(const Isa& isa, const Plan& plan, const Attention& call, int thread
 bool backward(const Isa& isa, const Plan& plan, const Attention& call, int threads,
               Scratch& scratch);
 
+// False for a backward pass whose sums over the keys leave no room, even on one thread.
+inline bool fits_scratch(const Attention& call) {
+  const Index sums = 2 * call.n * round_up(call.k * Index{sizeof(float)}, kCacheLine);
+  return !call.backward || sums <= most_scratch_bytes(1) / 2;
+}
+
 inline bool attend(const Isa& isa, const Plan& plan, const Attention& call, int threads,
                    Scratch& scratch) {
   return (call.backward ? backward : forward)(isa, plan, call, threads, scratch);

@@ -65,6 +65,7 @@ class Backward : KeyGradients {
       if (index + parts < layout_.row_blocks) then = {stack, index + parts};
       if (!take_rows({stack, index}, then)) return false;
     }
+    if (task % parts == 0 && !block_.are_unseen_keys_tame()) return false;
     for (Index first = 0; parts == 1 && first < call_.n; first += layout_.block_keys) {
       const Range keys{first, std::min(layout_.block_keys, call_.n - first)};
       if (!write(call_.grad_key, key_sums(first), keys) ||

@@ -69,8 +69,10 @@ Layout::Layout(const Isa& isa, const Plan& given, const Attention& call, int thr
   if (plan.split == 0 || tasks >= wanted) return;
   const Index most = call.backward ? std::min(row_blocks, rows / plan.split)
                                    : std::min(keys / lanes, keys / plan.split);
+  const Index floats = call.backward ? 2 * call.n * padded : block_rows * (padded + 2);  // a part's
+  const Index fitting = kMostPartialBytes / Index{sizeof(float)} / floats / tasks;
   parts = std::max<Index>(
-      std::min({workers / std::gcd(tasks, workers), ceil_div(wanted, tasks), most}), 1);
+      std::min({workers / std::gcd(tasks, workers), ceil_div(wanted, tasks), most, fitting}), 1);
 }
 
 }  // namespace gt::attention

@@ -14,6 +14,9 @@
 
 namespace gt::attention {
 
+// Of the cap on working memory, this much is for what the parts find, and the rest for the threads.
+constexpr Index kMostPartialBytes = Index{64} << 20;
+
 struct Layout {
   Layout(const Isa& isa, const Plan& given, const Attention& call, int threads);
 
@@ -77,6 +80,9 @@ bool run_tasks(const Layout& layout, const Shared& shared, Index count, Index wo
   Arena measure;
   measure.take<Cursor>(1);
   [[maybe_unused]] const Worker measured(layout, measure, shared);
+  // Going backward, a thread's memory grows with the keys, so a very long call gets fewer threads.
+  const Index room = most_scratch_bytes(threads) - kMostPartialBytes;
+  workers = std::clamp<Index>(room / measure.bytes(), 1, workers);
   auto* const memory = static_cast<char*>(scratch.take(workers * measure.bytes()));
   const auto arena_of = [&](Index worker) { return Arena(memory + worker * measure.bytes()); };
   for (Index worker = 0; worker < workers; ++worker) {

@@ -89,13 +89,14 @@ void convolve(const Isa& isa, const Plan& plan, const Conv& call, int threads, S
   const Index for_patches =
       round_up(largest.a.extent(1, largest.m, largest.k) * size_of(call.dtype), kCacheLine);
   const Index bytes = for_patches + part_scratch_bytes(isa, kernel, each, oriented(largest));
-  auto* const memory = static_cast<char*>(scratch.take(bytes * slabs.workers));
+  const Index workers = std::clamp<Index>(most_scratch_bytes(threads) / bytes, 1, slabs.workers);
+  auto* const memory = static_cast<char*>(scratch.take(bytes * workers));
 
-  parallel(slabs.workers, threads, [&](Index worker) {
+  parallel(workers, threads, [&](Index worker) {
     Gemm slab = largest;
     slab.a.data = memory + worker * bytes;
-    const Index first = slabs.tasks() * worker / slabs.workers;
-    for (Index task = first; task < slabs.tasks() * (worker + 1) / slabs.workers; ++task) {
+    const Index first = slabs.tasks() * worker / workers;
+    for (Index task = first; task < slabs.tasks() * (worker + 1) / workers; ++task) {
       const Index part = task % slabs.parts;
       const Index place = task / slabs.parts % slabs.count;
       const Index matrix = task / slabs.parts / slabs.count;
