@@ -6,6 +6,7 @@
 #include "tuner/cpu_bench.h"
 #include "tuner/judge.h"
 #include "tuner/order_check.h"
+#include "tuner/part.h"
 #include "tuner/search.h"
 #include "tuner/signals.h"
 #include "version.h"
@@ -42,6 +43,8 @@ class PythonBaseline final : public Baseline {
   py::object stock_, call_, call_empty_;
 };
 
+using Part = std::pair<double, double>;
+
 // A bench that Python implements, where operands and checks need torch's kernels for the device.
 class PythonBench final : public Bench {
  public:
@@ -59,11 +62,24 @@ class PythonBench final : public Bench {
   }
   bool is_short(double seconds) override { PYBIND11_OVERRIDE_PURE(bool, Bench, is_short, seconds); }
   Holdings held() override { return {0, 0, 0, 0, device_bytes()}; }
-  [[nodiscard]] Traits traits(const std::string& /*name*/) const override { return {}; }
-  std::pair<double, double> time_part_of_default(double /*share*/) override { return {0, 1}; }
-  bool time_provisionally() override { return false; }
+
+  // The rest may be left out.
+  double wall_seconds() override { PYBIND11_OVERRIDE(double, Bench, wall_seconds); }
+  [[nodiscard]] Traits traits(const std::string& name) const override { return {origin(name)}; }
+  Part time_part_of_default(double share) override {
+    PYBIND11_OVERRIDE_IMPL(Part, Bench, "time_part_of_default", share);
+    return {0, 1};
+  }
+  bool time_provisionally() override {
+    PYBIND11_OVERRIDE_IMPL(bool, Bench, "time_provisionally");
+    return false;
+  }
 
  private:
+  [[nodiscard]] Origin origin(const std::string& name) const {
+    PYBIND11_OVERRIDE_IMPL(Origin, Bench, "origin", name);
+    return Origin::torch;  // a vendor's library, which must always be examined
+  }
   Index device_bytes() { PYBIND11_OVERRIDE_PURE(Index, Bench, device_bytes); }
 };
 
@@ -169,6 +185,9 @@ void bind_tuner(py::module_& module) {
       .def_readonly("wins", &Confirmation::wins)
       .def_readonly("default_seconds", &Confirmation::default_seconds)
       .def_readonly("finalist_seconds", &Confirmation::finalist_seconds);
+  module.def("work_in_part", [](const Problem& whole, double share) {
+    return operator_of(whole).flops(*part_of(whole, share)) / operator_of(whole).flops(whole);
+  });
   module.def("race", race);
   module.def("confirm", confirm);
   py::enum_<Judge::Ruling>(module, "Ruling")

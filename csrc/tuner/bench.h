@@ -4,6 +4,7 @@
 #include <string>
 
 #include "backends/traits.h"
+#include "tuner/marker.h"
 #include "tuner/process.h"
 #include "tuner/race.h"
 #include "tuner/verdict.h"
@@ -16,6 +17,8 @@ class Bench {
  public:
   virtual ~Bench() = default;
 
+  // The clock that budgets are kept by.
+  virtual double wall_seconds() { return now(); }
   // Of the candidate's backend.
   [[nodiscard]] virtual Traits traits(const std::string& name) const = 0;
   // Prepares the candidate, and checks a plain call and a scaled one.
@@ -36,6 +39,7 @@ class Bench {
   virtual bool time_provisionally() = 0;
 
   // Checks further calls, watching for leaks: at least `calls`, and more for about `seconds`.
+  // Whatever the clock says, there are at most 800 more than `calls`.
   Finding examine(const std::string& name, double seconds, Index calls);
 };
 

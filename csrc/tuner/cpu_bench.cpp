@@ -7,6 +7,7 @@
 #include "backends/built_in.h"
 #include "kernels/parallel.h"
 #include "tuner/order_check.h"
+#include "tuner/part.h"
 #include "tuner/signals.h"
 
 namespace gt {
@@ -164,24 +165,14 @@ Sample CpuBench::time(const std::string& name) {
 std::pair<double, double> CpuBench::time_part_of_default(double share) {
   if (layout_->reproducible) return {0, 1};  // the plain kernel is never that slow
   const Operator& op = operator_of(*layout_);
-  const std::shared_ptr<Problem> copy = op.copy(operands(Flush::start).problem());
-  Problem& part = *copy;
-  // Whole matrices while there are several, then whole rows, then columns.
-  double left = share;
-  for (Index* size : {&part.batch, &part.m, &part.n}) {
-    const double wanted = static_cast<double>(*size) * left;
-    const Index least = size == &part.m ? op.fewest_rows(part) : 1;
-    const Index unit = size == &part.batch ? 1 : 16;
-    *size = std::min(*size, round_up(std::max(static_cast<Index>(std::ceil(wanted)), least), unit));
-    left = std::min(1.0, wanted / static_cast<double>(*size));
-  }
+  const std::shared_ptr<Problem> part = part_of(operands(Flush::start).problem(), share);
   announce("time", kDefault, 1);
   bound_ = false;
-  baseline().bind(part, 1, 0);
+  baseline().bind(*part, 1, 0);
   // The calling thread's processor time is a lower bound that contention cannot inflate much.
   const double start = thread_seconds();
   baseline().call(0);
-  return {thread_seconds() - start, op.flops(part) / op.flops(*layout_)};
+  return {thread_seconds() - start, op.flops(*part) / op.flops(*layout_)};
 }
 
 bool CpuBench::time_provisionally() {

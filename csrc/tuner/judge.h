@@ -15,6 +15,8 @@ class Judge {
  public:
   enum class Ruling : std::uint8_t { open, wins, loses };
 
+  static constexpr int kMostPairs = 64;
+
   explicit Judge(double margin) : margin_(margin) {}
 
   // Ten good pairs in a row win, and four bad ones lose.
@@ -29,7 +31,6 @@ class Judge {
  private:
   static constexpr double kWinningStake = 100;
   static constexpr double kLosingStake = 0.05;
-  static constexpr int kMostPairs = 64;
 
   double margin_;
   double stake_ = 1;

@@ -1,6 +1,7 @@
 #include "tuner/race.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 #include <random>
@@ -11,7 +12,9 @@ namespace gt {
 namespace {
 
 constexpr int kMostRounds = 60;
+constexpr int kMostLostRounds = 16;       // in a row
 constexpr std::size_t kEnoughPairs = 10;  // for the judge, if all are won
+constexpr int kMostLatePairs = 3;         // of long calls
 
 double median(std::vector<double> values) {
   std::sort(values.begin(), values.end());
@@ -25,6 +28,21 @@ double trimmed_mean(std::vector<double> values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
 }
 
+// Whether three or more ratios lie so close together that they are beyond the margin, by Student's
+// t-test on their logarithms at 0.5%. The judge counts only who is ahead, and so needs ten.
+bool agree_on_a_win(std::vector<double> ratios, double margin) {
+  constexpr std::array kQuantiles{9.925, 5.841, 4.604, 4.032, 3.707, 3.499, 3.355, 3.250};
+  constexpr double kLeastSpread = 0.005;  // a closer agreement is luck
+  const auto count = static_cast<double>(ratios.size());
+  for (double& ratio : ratios) ratio = std::log(ratio / margin);
+  const double mean = std::accumulate(ratios.begin(), ratios.end(), 0.0) / count;
+  double squares = 0;
+  for (const double each : ratios) squares += (each - mean) * (each - mean);
+  const double spread = std::max(std::sqrt(squares / (count - 1)), kLeastSpread);
+  const double quantile = kQuantiles.at(std::min(ratios.size() - 3, kQuantiles.size() - 1));
+  return mean > quantile * spread / std::sqrt(count);
+}
+
 class Rounds {
  public:
   Rounds(const Sampler& sample, const TimeIsUp& time_is_up)
@@ -36,19 +54,22 @@ class Rounds {
     std::vector<std::size_t> order(contestants.size());
     std::iota(order.begin(), order.end(), 0);
     std::vector<double> times(order.size());
+    bool is_long = false;
     const auto take = [&](std::size_t place) {
       for (int attempt = 0; attempt < 3; ++attempt) {
         const Sample sample = sample_(contestants[place]);
         times[place] = sample.seconds;
-        ++(sample.disturbed ? disturbed_ : clean_);
-        if (!sample.disturbed) return true;
+        const bool is_clean = !sample.disturbed && is_a_time(sample.seconds);
+        ++(is_clean ? clean_ : disturbed_);
+        if (is_clean) return true;
+        is_long = sample.seconds > kLongCall;
       }
       return false;
     };
-    while (!is_busy()) {
+    for (int lost = 0; lost < kMostLostRounds && !is_busy(); ++lost) {
       std::shuffle(order.begin(), order.end(), random_);
       if (std::all_of(order.begin(), order.end(), take)) return times;
-      if (time_is_up_() && ++late_rounds_ > 1) break;
+      if (time_is_up_() && (++late_rounds_ > 1 || is_long)) break;
     }
     return std::nullopt;
   }
@@ -105,7 +126,9 @@ std::optional<Confirmation> confirm(double margin, const Sampler& sample,
   std::vector<double> finalist;
   std::vector<double> ratios;
   bool wins = false;
-  for (Judge judge(margin);;) {
+  Judge judge(margin);
+  for (int late_pairs = 0; ratios.size() < Judge::kMostPairs;) {
+    late_pairs += time_is_up() ? 1 : 0;
     const auto pair = rounds.next({0, 1});
     if (!pair) return std::nullopt;
     stock.push_back(pair->front());
@@ -121,6 +144,10 @@ std::optional<Confirmation> confirm(double margin, const Sampler& sample,
       const double needed = pairs == 1 ? 8 : 1 + 1.5 / static_cast<double>(pairs);
       wins = least > margin * needed;
       if (wins || (time_is_up() && (least <= margin || pairs >= kEnoughPairs))) break;
+    }
+    if (late_pairs >= kMostLatePairs && median(stock) > kLongCall) {
+      wins = agree_on_a_win(ratios, margin);
+      break;
     }
   }
   // The ratio comes from the pairs, in which slow drifts of the machine cancel.

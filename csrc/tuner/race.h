@@ -1,4 +1,5 @@
 // The race and the confirmation: rules fed with numbers. No clock and no kernel appears here.
+// Every loop has a bound of its own, whatever those numbers are and whether or not time is ever up.
 #pragma once
 
 #include <cstddef>
@@ -12,6 +13,12 @@ struct Sample {
   double seconds;  // for one call
   bool disturbed;  // another process took a core meanwhile
 };
+
+// Whether a call can have taken this long. A sample that says otherwise counts as disturbed.
+constexpr bool is_a_time(double seconds) { return seconds >= 1e-12 && seconds <= 1e9; }
+
+// Once time is up, calls of this many seconds are made as seldom as a verdict allows.
+constexpr double kLongCall = 0.05;
 
 using Sampler = std::function<Sample(std::size_t contestant)>;
 using TimeIsUp = std::function<bool()>;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "tuner/marker.h"
-
 namespace gt {
 namespace {
 
@@ -15,6 +13,9 @@ constexpr double kExamineFor = 0.05;
 constexpr double kProvisionalMargin = 1.5;
 constexpr std::size_t kProvisionalContestants = 4;
 constexpr double kFirstPartFlops = 2e7;
+constexpr int kMostParts = 20;  // each has three times the share of the last
+// What the first call of a shape sets up is lost in a call of this many seconds.
+constexpr double kNeedsNoWarmUp = 1;
 constexpr double kTie = 0.99;  // a candidate that is shown to be this fast is no slower
 
 bool never() { return false; }
@@ -37,10 +38,15 @@ class Search {
 
  private:
   [[nodiscard]] TimeIsUp after(double share) const {
-    return [end = started_ + terms_.budget_seconds * share] { return now() > end; };
+    return [this, end = started_ + terms_.budget_seconds * share] {
+      return bench_.wall_seconds() > end;
+    };
   }
 
+  // Our own kernels allocate nothing, and verifying has taken them to both guards already.
   Finding examine(const Tried& tried) {
+    const bool is_ours = bench_.traits(tried.name).origin == Origin::ours;
+    if (is_ours && tried.seconds > kLongCall && after(kRaceUntil)()) return {};
     return bench_.examine(tried.name, terms_.budget_seconds * kExamineFor, 0);
   }
 
@@ -88,7 +94,8 @@ class Search {
 
   bool challenge(const Tried& finalist) {
     if (outlasts_part_of_default(finalist)) return true;
-    bench_.time(kDefault);  // the first call of a shape sets things up, and must not count
+    // The first call of a shape sets things up, and must not count.
+    if (finalist.seconds < kNeedsNoWarmUp) bench_.time(kDefault);
     const double margin = std::max(terms_.margin, outcome_.provisional ? kProvisionalMargin : 1);
     const auto result = confirm(
         margin, [&](std::size_t side) { return bench_.time(side == 0 ? kDefault : finalist.name); },
@@ -139,19 +146,22 @@ class Search {
   // times what the whole takes the finalist, and the whole would break the budget, that decides it.
   bool outlasts_part_of_default(const Tried& finalist) {
     double share = kFirstPartFlops / flops_;
-    while (share < 0.25) {
+    const double decisive = 2 * kProvisionalMargin * finalist.seconds;
+    for (int parts = 0; parts < kMostParts && share < 0.25; ++parts) {
       const double first = bench_.time_part_of_default(share).first;  // which sets things up
       const auto [second, real_share] = bench_.time_part_of_default(share);
       const double seconds = std::min(first, second);
       const double whole = seconds / real_share;
-      if (whole < terms_.budget_seconds / 2 || real_share >= 1) return false;
-      if (seconds > 2 * kProvisionalMargin * finalist.seconds && seconds > 0.05) {
+      if (!is_a_time(whole) || real_share >= 1) return false;
+      if (whole < std::max(terms_.budget_seconds / 2, decisive)) return false;
+      if (seconds > decisive && seconds > kLongCall) {
         outcome_.default_seconds = whole;
         outcome_.default_estimated = true;
         crown(finalist, finalist.seconds);
         return true;
       }
-      share = real_share * 3;
+      // A part may be rounded up, or have far less work than its share of the rows.
+      share = 3 * std::max(share, real_share);
     }
     return false;
   }
@@ -163,7 +173,9 @@ class Search {
 
   bool keep_default() {
     bench_.time(kDefault);  // the first call of a shape sets things up
-    outcome_.default_seconds = outcome_.best_seconds = bench_.time(kDefault).seconds;
+    const double seconds = bench_.time(kDefault).seconds;
+    // A call may be too short for the clock.
+    outcome_.default_seconds = outcome_.best_seconds = is_a_time(seconds) ? seconds : 1e-9;
     return true;
   }
 

@@ -1,5 +1,8 @@
 // Tuning one problem within a budget: verify candidates, race them, and confirm the best against
-// the default.
+// the default. Every loop has a bound that depends on no clock and no measured time.
+//
+// Where calls are so long that the budget is spent at once, a quiet search makes six of one
+// candidate's and at most four of the default's.
 #pragma once
 
 #include <string>

@@ -68,6 +68,19 @@ def test_a_finalist_exactly_at_the_margin_wins_under_one_time_in_a_hundred(noise
     assert sum(_native.confirm(1.03, track, time_is_up).wins for _ in range(10000)) < 100
 
 
+@pytest.mark.parametrize("noise", [0.003, 0.03, 0.1])
+def test_nor_does_it_when_calls_are_long_and_three_pairs_must_do(noise):
+    track = Track([1.03, 1], noise=noise)
+    assert sum(_native.confirm(1.03, track, lambda: True).wins for _ in range(10000)) < 100
+
+
+@pytest.mark.parametrize(("noise", "least", "most"), [(0.005, 99, 100), (0.2, 0, 10)])
+def test_three_long_pairs_win_only_if_they_agree(noise, least, most):
+    tracks = [Track([1.2, 1], noise=noise, seed=seed) for seed in range(100)]
+    assert least <= sum(_native.confirm(1.03, each, lambda: True).wins for each in tracks) <= most
+    assert max(len(each.order) for each in tracks) == 6
+
+
 def test_the_defaults_cold_first_call_is_not_taken_for_its_time():
     class Cold(_native.Bench):
         default_times = itertools.chain([0.5], itertools.repeat(0.025))
