@@ -16,7 +16,7 @@ from tuned import protocol
 from tuned.connection import launcher
 from tuned.connection.transport import Transport, client_socket
 from tuned.errors import BadInput, DaemonUnavailable, Refused, TuningFailed
-from tuned.machine import paths
+from tuned.machine import host, paths
 from tuned.problem import Problem
 from tuned.protocol import Ban, Event, Fault, Health, Job, Submission
 from tuned.results import Environment, Mode, Result, Span, fingerprint_of
@@ -32,6 +32,11 @@ _IMPORT_CHUNK = 2000
 _VERIFY_CHUNK = 100
 _STOP_TIMEOUT_S = 20
 _STOPPED = "the daemon was stopped. Finished results are kept: ask again to go on"
+
+
+def _mode_of(threads: int, reproducible: bool) -> Mode:
+    """A daemon knows nothing of the caller's OMP_NUM_THREADS, which its programs will follow."""
+    return Mode(threads or host.threads_asked_for(), reproducible=reproducible)
 
 
 class Client:
@@ -106,7 +111,7 @@ class Client:
                 problems=[problem for problem, _ in chunk],
                 buckets=spans if any(spans) else [],
                 device=device,
-                mode=Mode(threads, reproducible=reproducible),
+                mode=_mode_of(threads, reproducible),
                 priority=priority,
                 force=force,
             )
@@ -200,7 +205,7 @@ class Client:
         request = Submission(
             problems=listed,
             device=device,
-            mode=Mode(threads, reproducible=reproducible),
+            mode=_mode_of(threads, reproducible),
             priority=priority,
             force=force,
         )
@@ -261,7 +266,7 @@ class Client:
     ) -> Result | None:
         """The stored result, if there is one. It tunes nothing."""
         request = Submission(
-            problems=[problem], device=device, mode=Mode(threads, reproducible=reproducible)
+            problems=[problem], device=device, mode=_mode_of(threads, reproducible)
         )
         return self._call("POST", "/v1/lookup", protocol.Lookups, request).results[0]
 
@@ -278,7 +283,7 @@ class Client:
             protocol.Question(key=subject)
             if isinstance(subject, str)
             else protocol.Question(
-                problem=subject, device=device, mode=Mode(threads, reproducible=reproducible)
+                problem=subject, device=device, mode=_mode_of(threads, reproducible)
             )
         )
         return self._call("POST", "/v1/explain", protocol.Explanation, question)

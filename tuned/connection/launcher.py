@@ -1,14 +1,14 @@
 """Starting a per-user daemon on demand. Losing the race to start it is normal."""
 
 import contextlib
-import ctypes
 import fcntl
 import os
+import re
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from tuned.connection import transport
@@ -19,10 +19,13 @@ _START_TIMEOUT_S = 60
 _HANDOVER_S = 5
 _TURN_S = 15
 _LOG_BYTES = 8 * 2**20
-# What `run` and systemd say to one process, which its helpers must not hear.
-_PRIVATE = ("GEMM_TUNED_RUN", "NOTIFY_SOCKET", "LISTEN_", "WATCHDOG_")
-# Where one program keeps its threads says nothing about the others that the daemon serves.
-_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
+ON_DEMAND = "GEMM_TUNED_ON_DEMAND"
+"""Tells a daemon that its limits are some program's, and that nobody meant them for it."""
+# What is said to one process, which its helpers must not hear.
+_PRIVATE = (ON_DEMAND, "GEMM_TUNED_RUN", "NOTIFY_SOCKET", "LISTEN_", "WATCHDOG_")
+# How many threads one program has, and where, says nothing about the others that the daemon serves.
+# Whether idle threads may spin is a matter of the machine, and is kept.
+_OF_THREADS = re.compile(r"(?!OMP_WAIT_POLICY)(G?OMP_|KMP_|MKL_DYNAMIC|.*_NUM_THREADS)")
 
 is_listening = transport.is_listening
 
@@ -36,12 +39,12 @@ def helper_environment(*without: str) -> dict[str, str]:
     return {k: v for k, v in os.environ.items() if not k.startswith(_PRIVATE + without)}
 
 
-def start_daemon(path: Path, environment: Mapping[str, str] | None = None) -> None:
+def start_daemon(path: Path) -> None:
     """Returns once a daemon listens at `path`."""
     try:
         place = paths.own_socket() if paths.is_own(path) else path
         with _turn(place.with_name(f"{place.name}.start")):
-            _spawn_until_one_listens(path, environment or helper_environment())
+            _spawn_until_one_listens(path)
     except DaemonUnavailable:
         raise
     except OSError as error:
@@ -50,18 +53,13 @@ def start_daemon(path: Path, environment: Mapping[str, str] | None = None) -> No
         ) from None
 
 
-def start_for_program(path: Path) -> None:
-    """A launcher's thread limit is for one program, and the daemon's default must stay torch's."""
-    start_daemon(path, helper_environment("OMP_NUM_THREADS", "MKL_NUM_THREADS"))
-
-
 def start_for_program_soon() -> None:
     """Returns at once. Whoever needs the daemon later finds out if it did not start."""
 
     def start() -> None:
         with contextlib.suppress(TunedError, OSError):
             if not is_listening(path := transport.client_socket()):
-                start_for_program(path)
+                start_daemon(path)
 
     threading.Thread(target=start, name="gemm-tuned", daemon=True).start()
 
@@ -83,50 +81,30 @@ def _turn(path: Path) -> Iterator[None]:
             fcntl.flock(turn, fcntl.LOCK_UN)
 
 
-def _openmp_cores() -> set[int]:
-    """Those that this process's OpenMP runtime binds its threads to, if it does."""
-    runtime, cores = ctypes.CDLL(None), set[int]()
-    for place in range(getattr(runtime, "omp_get_num_places", lambda: 0)()):
-        ids = (ctypes.c_int * runtime.omp_get_place_num_procs(place))()
-        runtime.omp_get_place_proc_ids(place, ids)
-        cores.update(ids)
-    return cores
-
-
-@contextlib.contextmanager
-def _unbound() -> Iterator[None]:
-    """A child gets the calling thread's cores, which OpenMP may have narrowed to one."""
-    own = os.sched_getaffinity(0)
-    with contextlib.ExitStack() as undo:
-        if any(name in os.environ for name in _BINDING) and (others := _openmp_cores() - own):
-            os.sched_setaffinity(0, own | others)
-            undo.callback(os.sched_setaffinity, 0, own)
-        yield
-
-
-def _spawn_until_one_listens(path: Path, environment: Mapping[str, str]) -> None:
+def _spawn_until_one_listens(path: Path) -> None:
     """Another daemon may hold the lock and not listen: it is starting, or stopping."""
     deadline = time.monotonic() + _HANDOVER_S
     while not is_listening(path):
         try:
-            _spawn(path, environment)
+            _spawn(path)
         except DaemonUnavailable as error:
             if "already running" not in str(error) or time.monotonic() > deadline:
                 raise
 
 
-def _spawn(path: Path, environment: Mapping[str, str]) -> None:
+def _spawn(path: Path) -> None:
     paths.state_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
     log = paths.state_dir() / "daemon.log"
     if log.exists() and log.stat().st_size > _LOG_BYTES:
         log.replace(log.with_suffix(".log.1"))
-    variables = {name: value for name, value in environment.items() if name not in _BINDING}
+    variables = {k: v for k, v in helper_environment().items() if not _OF_THREADS.match(k)}
+    variables[ON_DEMAND] = "1"
     # The daemon has another working directory.
     variables |= {name: str(place) for name in paths.PLACES if (place := paths.override(name))}
     variables["SSL_CERT_FILE"] = os.devnull  # aiohttp's import would spend 0.1 s on certificates
     if not paths.is_own(path):
         variables["GEMM_TUNED_SOCKET"] = str(path)
-    with log.open("ab") as output, _unbound():
+    with log.open("ab") as output:
         start = output.tell()
         daemon = subprocess.Popen(
             helper_command("tuned", "serve"),

@@ -13,7 +13,7 @@ from pathlib import Path
 import structlog
 
 from tuned import config
-from tuned.daemon import logs, signals, systemd
+from tuned.daemon import fresh_start, logs, signals, systemd
 from tuned.daemon.api import access
 from tuned.daemon.api.health import health_of, version, watchdog_is_alive
 from tuned.daemon.api.listener import Listener, Lock
@@ -30,6 +30,7 @@ log = structlog.get_logger()
 
 def serve(group_name: str | None) -> None:
     signals.reset()
+    limits = fresh_start.shed()
     settings, state = config.load(), paths.state_dir()
     logs.configure(settings.daemon.log_level)
     group = access.group_id(group_name) if group_name else None
@@ -47,7 +48,7 @@ def serve(group_name: str | None) -> None:
         first = inherited or listeners[0].renew()
         assert first is not None
         gc.freeze()  # or a long import keeps looking for cycles among the modules
-        again = asyncio.run(_run(settings, state, lock, listeners, first, group))
+        again = asyncio.run(_run(settings, state, lock, listeners, first, group, limits))
     if again:
         log.info("starting again, as installed now")
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
@@ -72,10 +73,12 @@ async def _run(
     listeners: list[Listener],
     first: socket.socket,
     group: int | None,
+    limits: list[fresh_start.Limit],
 ) -> bool:
     """Says whether to start again."""
     stop, again = asyncio.Event(), False
     service = Service(settings, state, lock.renew)
+    service.watchdog.limits = limits
     server = Server(Routes(service, stop.set), group)
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, stop.set)

@@ -223,7 +223,7 @@ class Exchange:
 
     def start_daemon(self) -> bool:
         try:
-            launcher.start_for_program(self._transport.path)
+            launcher.start_daemon(self._transport.path)
         except DaemonUnavailable as error:
             warn_once(f"{error}. Nothing is tuned until a daemon answers.")
             return False

@@ -38,6 +38,16 @@ def cache_bytes() -> int:
     return sum(size for (level, _), size in caches.items() if level == last) or 32 * 2**20
 
 
+def threads_asked_for() -> int:
+    """The thread count that torch would take from this process's variables. 0 if they name none."""
+    for name in ("MKL_NUM_THREADS", "OMP_NUM_THREADS"):
+        first = os.environ.get(name, "").partition(",")[0].strip()
+        if first.isdecimal() and (threads := int(first[:9])):
+            has_mkl = platform.machine() == "x86_64"  # which starts no more than one for each core
+            return min(threads, (has_mkl and psutil.cpu_count(logical=False)) or threads, 1024)
+    return 0
+
+
 def process_began() -> float:
     """When this process did, in seconds since the machine started."""
     fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
