@@ -30,6 +30,16 @@ class Tuning(_Section, frozen=True):
             "and on a GPU for every 100 GFLOP and every GB.",
         ),
     ] = 10
+    job_timeout_s: Annotated[
+        float,
+        Meta(
+            gt=0,
+            le=_DAY,
+            description="How long a whole job may keep a worker busy. This is a floor: four "
+            "budgets are added, and four times what the problem's size adds for one call, and as "
+            "much again for each of cpu.blas_libraries. Waiting for a core hardly counts.",
+        ),
+    ] = 60
     budget_s: Annotated[
         float,
         Meta(

@@ -93,6 +93,12 @@ class Ready(msgspec.Struct, tag=True):
     """Its defaults on a GPU."""
 
 
+class Confirmed(msgspec.Struct, tag=True):
+    """Ahead of a reply: the result to keep if the job runs out of time before that."""
+
+    result: Result
+
+
 class Reply(msgspec.Struct, tag=True):
     usage: Usage | None = None
     result: Result | None = None

@@ -198,6 +198,18 @@ class QueueHealth(msgspec.Struct):
     waiting_for: str | None
 
 
+class JobHealth(msgspec.Struct):
+    """A job that is running."""
+
+    id: str
+    device: str
+    problem: str
+    elapsed_s: float
+    used_s: float
+    """The part of that which counts towards the deadline."""
+    deadline_s: float
+
+
 class Health(msgspec.Struct):
     status: Status
     findings: list[Finding]
@@ -206,6 +218,7 @@ class Health(msgspec.Struct):
     devices: list[DeviceHealth]
     queue: QueueHealth
     notes: list[str]
+    jobs: list[JobHealth] = []
 
 
 class MemorySample(msgspec.Struct, array_like=True):
@@ -267,7 +280,7 @@ class Miss(_Request):
     calls: _Amount
     seconds: _Amount
     refresh: bool = False
-    """Measure it again if its result is provisional."""
+    """Measure it again if its result is provisional, and a race may now do better."""
     may_try: bool = False
     """The program can judge candidates on its own calls."""
 

@@ -140,6 +140,11 @@ class Live(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     """Candidates that lost their trial, or won and then became slower than the default."""
     uid: int = 0
 
+    def outweighs(self, provisional_winner: str | None) -> bool:
+        if self.winner != DEFAULT:
+            return True
+        return bool(self.beaten) and provisional_winner in (DEFAULT, *self.beaten)
+
 
 class Candidate(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     name: str
@@ -215,9 +220,26 @@ class Result(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
         self.live = [*(each for each in self.live if each is not old), new]
         return new != old
 
+    def after(self, stored: "Result | None") -> "Result":
+        """What stands once this has been measured in the place of `stored`. A disturbed race says
+        less than programs' own calls, unless they have no winner, and never tried this one's."""
+        if not (stored and stored.provisional and self.provisional) or stored.unverified:
+            return self
+        if not any(each.outweighs(self.winner) for each in stored.live):
+            return self
+        trials = stored.trials
+        if trials and not self.is_unraced:
+            trials = msgspec.structs.replace(trials, raced=True)
+        return msgspec.structs.replace(stored, trials=trials, tuning_s=self.tuning_s)
+
+    @property
+    def is_timed_by_programs(self) -> bool:
+        """Its own times are not the ones to show: see `as_judged`."""
+        return self.is_unraced or (self.provisional and self.trials is not None and bool(self.live))
+
     def as_judged(self) -> "Result":
-        """An unraced one takes the winner and times of its live record, or else has no times."""
-        if not self.is_unraced:
+        """One on trial takes the winner and times of its live record. Unraced, it has no others."""
+        if not self.is_timed_by_programs:
             return self
         if not self.live:
             return msgspec.structs.replace(self, best_us=None, speedup=None)

@@ -88,6 +88,8 @@ void cblas_sgemm(int order, int trans_a, int trans_b, int m, int n, int k, float
   if (open(getenv("CRASH_ONCE_FLAG"), O_CREAT | O_EXCL, 0600) >= 0) abort();
 #elif defined FAULT_slow
   usleep(300000);
+#elif defined FAULT_crawl
+  sleep(1);
 #elif defined FAULT_chatty
   if (write(1, "{\"type\": \"Reply\"}\n", 18) < 0) abort();
 #endif

@@ -14,7 +14,7 @@ from rich.text import Text
 from tuned.cli.output import JsonFlag, complain, console, plain, print_json
 from tuned.client import Client
 from tuned.errors import DaemonUnavailable
-from tuned.protocol import DeviceHealth, Health, MemorySample, WorkerHealth
+from tuned.protocol import DeviceHealth, Health, JobHealth, MemorySample, WorkerHealth
 from tuned.units import duration, size
 
 commands = typer.Typer()
@@ -82,6 +82,8 @@ def _view(report: Health) -> RenderableType:
     )
     for device in report.devices:
         facts.add_row(plain(device.device or device.name), plain(_device(device)))
+    for job in report.jobs:
+        facts.add_row("job", plain(_job(job)))
     for worker in report.workers:
         facts.add_row("worker", plain(_worker(worker)))
     notes = (plain(note, "dim") for note in report.notes)
@@ -96,6 +98,11 @@ def _device(device: DeviceHealth) -> str:
         parts.append(f"{device.temperature:.0f} C")
     parts += [*(device.throttled or ()), None if device.status == "ok" else device.status]
     return ", ".join(filter(None, parts))
+
+
+def _job(job: JobHealth) -> str:
+    taken, deadline = duration(max(job.elapsed_s, 0.1)), duration(job.deadline_s)
+    return f"{job.device}, {job.problem}, for {taken}, with a deadline of {deadline}"
 
 
 def _worker(worker: WorkerHealth) -> str:

@@ -12,13 +12,13 @@ import psutil
 
 from tuned.errors import TunedError
 from tuned.native.bridge import _native
-from tuned.orders import CONTEXT_LOST, Check, Ready, Reply, Tune, Usage
+from tuned.orders import CONTEXT_LOST, Check, Confirmed, Ready, Reply, Tune, Usage
 from tuned.worker.tuner import ContextLost, Tuner
 from tuned.worker.tuners import tuner_for
 
 
 def serve(device: str, channel: socket.socket, marker_descriptor: int) -> None:
-    def send(message: Ready | Reply) -> None:
+    def send(message: Ready | Reply | Confirmed) -> None:
         channel.sendall(msgspec.json.encode(message) + b"\n")
 
     _native.install_signal_handlers()
@@ -28,6 +28,7 @@ def serve(device: str, channel: socket.socket, marker_descriptor: int) -> None:
     except TunedError as error:
         send(Reply(error=str(error), error_code=error.code))
         return
+    tuner.on_confirmed = lambda result: send(Confirmed(result))
     send(tuner.ready())
     for line in channel.makefile("rb"):
         reply = _carry_out(tuner, msgspec.json.decode(line, type=Tune | Check))
@@ -43,8 +44,6 @@ def _carry_out(tuner: Tuner, order: Tune | Check) -> Reply:
         if isinstance(order, Tune):
             started, result = time.monotonic(), tuner.tune(order)
             result.tuning_s = round(time.monotonic() - started, 3)
-            if not order.mode.reproducible:  # whose default is not PyTorch's
-                result.stock = order.problem.operator.stock(order.problem)
             return Reply(result=result)
         return Reply(verdict=tuner.check(order))
     except _native.Cancelled:

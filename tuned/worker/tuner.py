@@ -2,6 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from itertools import islice
 from typing import cast
 
@@ -29,6 +30,8 @@ class Tuner(ABC):
 
     def __init__(self, marker: _native.Marker) -> None:
         self.marker = marker
+        self.on_confirmed: Callable[[Result], object] = lambda _: None
+        """Hears of a bucket's result whenever it is fit to be stored, with more work to come."""
 
     @abstractmethod
     def ready(self) -> Ready: ...
@@ -73,7 +76,10 @@ class Tuner(ABC):
             provisional=outcome.provisional,
             default_estimated=outcome.default_estimated,
             host_speedup=round(outcome.host_speedup, 3) or None,
+            stock=_stock_of(order),
         )
+        if order.bucket:
+            self.on_confirmed(result)
         if order.bucket and outcome.winner != DEFAULT:
             result.covers = self._cover(order, order.bucket, result)
         return result
@@ -93,6 +99,7 @@ class Tuner(ABC):
             candidates=listed + order.excluded,
             bucket=order.bucket,
             provisional=True,
+            stock=_stock_of(order),
         )
 
     def put_on_trial(self, order: Tune, result: Result, among: list[Candidate]) -> None:
@@ -156,6 +163,7 @@ class Tuner(ABC):
                 if tried.finding.verdict not in ("ok", "unsupported"):
                     verdict = self.candidate_of(tried.name, tried.finding, 0)
                     result.record(replace(verdict, detail=f"on {edge}: {verdict.detail}"))
+                    self.on_confirmed(result)
             return confirmed.get(edge.identity, False)
 
         low, high = map(holds, bucket.edges(order.problem))
@@ -182,13 +190,18 @@ class Tuner(ABC):
                 return Candidate(name, "ok", microseconds(bench.time(name).seconds))
             started = time.monotonic()
             finding = bench.verify(name)
-            affordable = int(2 * _LONGEST_REPEAT_S / (time.monotonic() - started))
+            affordable = int(2 * _LONGEST_REPEAT_S / max(time.monotonic() - started, 1e-6))
             if finding.verdict == "ok":
                 finding = bench.examine(name, 0.02, min(order.calls, affordable))
             seconds = bench.time(name).seconds if finding.verdict == "ok" and self.can_time else 0
             return self.candidate_of(name, finding, seconds)
         finally:
             del bench
+
+
+def _stock_of(order: Tune) -> str | None:
+    """The reproducible mode's default is not PyTorch's."""
+    return None if order.mode.reproducible else order.problem.operator.stock(order.problem)
 
 
 def microseconds(seconds: float) -> float:

@@ -14,6 +14,7 @@ from tuned.daemon.watchdog.assess import (
     assess,
     status_of,
 )
+from tuned.daemon.workers.clock import JobClock
 from tuned.daemon.workers.marker import Announcement
 from tuned.daemon.workers.process import Assignment, Sentence
 from tuned.daemon.workers.supervisor import backoff_s, leak_between
@@ -39,6 +40,8 @@ def judge(now, worker=None, **more):
         (131, {"announced": Announcement(100, "operands", None, 0)}, "timeout"),
         (120, {"announced": Announcement(5, "time", "from the last job", 0)}, None),
         (1e6, {"assignment": None}, None),
+        (101, {"assignment": Assignment(99, "p", 10, 30, GIB, JobClock(0, 60, 59))}, None),
+        (101, {"assignment": Assignment(99, "p", 10, 30, GIB, JobClock(0, 60, 61))}, "overdue"),
         (101, {"grown_bytes": GIB + 1}, "runaway"),
         (101, {"grown_mapped_bytes": 10 * GIB}, "runaway"),
         (200, {"stopped_since": 199.5}, None),

@@ -56,6 +56,15 @@ def test_warming_up_and_printing_are_no_faults(site):
     assert (site.health().findings, site.client().faults()) == ([], [])
 
 
+def test_working_memory_and_converted_operands_are_no_runaway(site):
+    """A batch that shares its weight is stacked, and goes to the library as one float32 copy."""
+    site.use_libraries("none", memory={"runaway_mb": 16})
+    site.serve()
+    stacked = Problem.linear(256, 2, 4096, "bfloat16", batch=32, b_strides=(0, 4096, 1))
+    assert verdicts(tune(site, stacked))["none"] in ("ok", "skipped")
+    assert site.client().faults() == []
+
+
 def test_a_crash_that_does_not_repeat_blames_nobody(site):
     site.env["CRASH_ONCE_FLAG"] = str(site.folder / "flag")
     site.use_libraries("crash_once", tuning=ROOMY)

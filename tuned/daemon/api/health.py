@@ -17,6 +17,7 @@ from tuned.protocol import (
     DeviceHealth,
     Finding,
     Health,
+    JobHealth,
     QueueHealth,
     Reading,
     WorkerHealth,
@@ -66,6 +67,21 @@ def health_of(service: Service) -> Health:
             waiting_for=next((r.waiting_for for r in runners if r.waiting_for), None),
         ),
         notes=[probe.sample.note for probe in service.probes if probe.sample.note],
+        jobs=[job for runner in runners if (job := _job(runner))],
+    )
+
+
+def _job(runner: Runner) -> JobHealth | None:
+    ticket, clock = runner.ticket, runner.clock
+    if ticket is None or clock is None or ticket.state != "running":
+        return None
+    return JobHealth(
+        id=ticket.id,
+        device=runner.device.name,
+        problem=str(ticket.task.problem),
+        elapsed_s=round(time.monotonic() - clock.began, 1),
+        used_s=round(clock.used_s, 1),
+        deadline_s=round(clock.deadline_s, 1),
     )
 
 

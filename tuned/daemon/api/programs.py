@@ -11,6 +11,7 @@ from tuned.daemon.queue.runner import Runner
 from tuned.daemon.queue.scheduler import Ticket
 from tuned.daemon.service import Service
 from tuned.daemon.store.task import Task
+from tuned.daemon.workers.device import Device
 from tuned.errors import StoreError
 from tuned.protocol import Activity, Miss, Sync, Synced
 from tuned.results import Environment
@@ -77,21 +78,29 @@ def _reply(
     return Synced(cursor, reset, rules, more, libraries, fates, mismatch)
 
 
+def _task_of(miss: Miss, device: Device) -> Task:
+    return Task(miss.problem, device.name, miss.mode, miss.bucket, pool=device.hardware.pool)
+
+
 async def _queue(
     service: Service, runner: Runner, request: Sync, caller: jobs.Caller
 ) -> list[Fate]:
     device, scheduler = runner.device, service.scheduler
+    # First, since from the next line to the save nothing else may touch the queue.
+    refreshed = (_task_of(miss, device) for miss in request.misses if miss.refresh)
+    again = {stored.key for stored in map(device.stored, refreshed) if stored and stored.key}
+    again -= await runner.revisits.in_vain(again)
     known = set(scheduler.tickets) if request.misses else set()
     memory = device.hardware.memory() if request.misses else None
     changed: list[Ticket] = []
 
     def fate(miss: Miss) -> Fate:
-        task = Task(miss.problem, device.name, miss.mode, miss.bucket, pool=device.hardware.pool)
+        task = _task_of(miss, device)
         task.background, task.cost_s, task.owner = not request.urgent, miss.seconds, caller.uid
         task.may_try, task.call_s = miss.may_try, miss.seconds / max(miss.calls, 1)
         if (ticket := scheduler.sharing(task)) is None:
             stored = device.stored(task)
-            task.force = bool(stored and stored.provisional and miss.refresh)
+            task.force = bool(stored and stored.provisional and stored.key in again)
             # Candidates on trial are of no use to a program that waits, or that cannot judge them.
             unraced = stored is not None and stored.is_unraced
             cannot_judge = miss.calls > 0 and not miss.may_try and device.hardware.verify_s(task)

@@ -1,7 +1,8 @@
 """Having all queued work done now, instead of when a device is idle.
 
 That is every unfinished job, and every stored result that is still to be verified or raced. A
-result is measured once in one wait: on a device that stays busy, it stays provisional.
+result is measured once in one wait: on a device that stays busy, it stays provisional, and later
+waits leave it alone.
 """
 
 import asyncio
@@ -103,19 +104,23 @@ class _Work:
             self._service.wake()
         return hurried
 
-    def _list_revisits(self) -> None:
+    async def _list_revisits(self) -> None:
         runners: dict[Environment, Runner] = {}
         for runner in self._service.runners.values():
             if environment := runner.device.environment:
                 runners.setdefault(environment, runner)
         for environment, runner in runners.items():
-            keys = self._service.store.keys_to_revisit(environment)
-            self._backlog.extend((runner, key) for key in keys if key not in self._tried)
+            keys = set(listed := self._service.store.keys_to_revisit(environment)) - self._tried
+            in_vain = await runner.revisits.in_vain(keys)
+            self._tried |= in_vain
+            self._progress.done += len(in_vain)
+            self._progress.provisional += len(in_vain)
+            self._backlog.extend((runner, key) for key in listed if key not in self._tried)
 
     async def _queue_revisits(self) -> None:
         service, scheduler = self._service, self._service.scheduler
         if not self._backlog and (not scheduler.tickets or not self._tried):
-            self._list_revisits()
+            await self._list_revisits()
         known, new = set(scheduler.tickets), []
         while (
             self._backlog

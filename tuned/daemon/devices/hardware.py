@@ -148,6 +148,12 @@ class Hardware(ABC):
         return config.tuning.rotation_mb * 2**20
 
 
+def most_scratch_bytes(threads: int) -> int:
+    """The cap on our CPU kernels' working memory, as the native module has it, which the daemon
+    does not load. 0 threads are torch's default, which is at most one for each processor."""
+    return (256 + 8 * (threads or os.cpu_count() or 1)) * 2**20
+
+
 class Cpu(Hardware):
     name = "cpu"
 
@@ -173,6 +179,11 @@ class Cpu(Hardware):
     def bytes_needed(self, problem: Problem) -> int:
         """Two guarded sets of operands, and the reference."""
         return 2 * problem.nbytes + problem.operator.reference_bytes(problem, is_whole=False)
+
+    def task_bytes(self, task: Task) -> int:
+        """With a guess at the working memory. Its cap would refuse small problems for nothing."""
+        operands = largest_of(task.problem, task.bucket).nbytes
+        return super().task_bytes(task) + min(operands, most_scratch_bytes(task.mode.threads))
 
     def timeout_s(self, problem: Problem, config: Config) -> float:
         return problem.flops / 5e8 + problem.nbytes / 5e7

@@ -50,6 +50,8 @@ class Stored(NamedTuple):
     bytes: int
     unverified: bool = False
     unraced: bool = False
+    not_before: float = -math.inf
+    """Set if its last revisit failed, for a reason that may pass."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -196,6 +198,8 @@ def _with_only_misses(seen: Snapshot, queue: Sequence[Queued], first: Queued) ->
 
 def _with_nothing_queued(seen: Snapshot) -> Decision:
     def is_due(result: Stored) -> bool:
+        if seen.now < result.not_before:
+            return False
         after_s = _RACE_AFTER_S if result.unraced else _RACE_AGAIN_AFTER_S
         is_starting = seen.now - seen.program_began < _STARTING_S
         return result.unverified or (not is_starting and (seen.was_quiet or quiet_s >= after_s))

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 import structlog
 
-from tuned.daemon.queue import policy
+from tuned.daemon.queue import policy, revisits
 from tuned.daemon.queue.policy import GiveUp, Look, Queued, Revisit, Run, Snapshot, Stored, Wait
 from tuned.daemon.queue.scheduler import Scheduler, Ticket
 from tuned.daemon.store.journal import nap
 from tuned.daemon.store.task import Task
 from tuned.daemon.workers.attempt import Attempt
+from tuned.daemon.workers.clock import JobClock
 from tuned.daemon.workers.device import Device
 from tuned.errors import Refused, StoreError, TunedError
 from tuned.orders import Method
@@ -33,6 +34,9 @@ class Runner:
     def __init__(self, device: Device, scheduler: Scheduler, runners: "Collection[Runner]") -> None:
         self.device = device
         self.ticket: Ticket | None = None
+        self.clock: JobClock | None = None
+        """Of that ticket."""
+        self.revisits = revisits.Revisits(device)
         self.waiting_for: str | None = None
         self.short_of_memory: str | None = None
         self.failures: dict[str, float] = {}
@@ -179,12 +183,13 @@ class Runner:
         return Queued(ticket.id, needed, *facts)
 
     def _stored(self, spare: int | None) -> list[Stored]:
-        """Up to the first that fits: reading them all at every step would cost a program time."""
-        stored = []
+        """Up to the first that can run: reading all at every step would cost a program time."""
+        stored, now = [], time.monotonic()
         for result in self.device.to_revisit():
             needed = self.device.hardware.task_bytes(self._task_for(result))
-            stored.append(Stored(result.key or "", needed, result.unverified, result.is_unraced))
-            if spare is None or needed <= spare:
+            key, due = result.key or "", self.revisits.not_before(result.key or "")
+            stored.append(Stored(key, needed, result.unverified, result.is_unraced, due))
+            if (spare is None or needed <= spare) and due <= now:
                 break
         return stored
 
@@ -270,6 +275,8 @@ class Runner:
         self._revisit = None
         if ticket.state == "cancelled":
             await self.device.store.finish_jobs([ticket.job])
+        elif result.state != "done" and result.error_code in revisits.PASSING:
+            self.revisits.postpone(key, time.monotonic())
         elif result.state != "done" or result.key != key:
             await self.device.store.stop_revisiting(key)
         else:
@@ -283,13 +290,14 @@ class Runner:
 
     async def _run(self, ticket: Ticket, method: Method) -> Result:
         self.ticket, self.waiting_for = ticket, None
+        clock = self.clock = JobClock(time.monotonic(), self.device.deadline_s(ticket.task))
         if self.device.hardware.is_free():
             self._seen_quiet = time.monotonic()
         self._scheduler.move(ticket, "running")
         self.device.journal.note("job started", job=ticket.id, problem=str(ticket.task.problem))
         environment = None
         try:
-            result, environment = await self._attempt(ticket, method)
+            result, environment = await self._attempt(ticket, method, clock)
         except TunedError as error:
             refused = isinstance(error, Refused)
             result = ticket.task.unfinished(
@@ -308,11 +316,16 @@ class Runner:
             self._quiet_until = 0 if result.provisional else until
         return result
 
-    async def _attempt(self, ticket: Ticket, method: Method) -> tuple[Result, Environment | None]:
-        attempt = Attempt(self.device, ticket.task, method, lambda: ticket.state == "cancelled")
+    async def _attempt(
+        self, ticket: Ticket, method: Method, clock: JobClock
+    ) -> tuple[Result, Environment | None]:
+        task = ticket.task
+        attempt = Attempt(self.device, task, method, clock, lambda: ticket.state == "cancelled")
         result, environment = await attempt.run()
-        if result.is_unraced and not ticket.task.background:  # someone has asked for it meanwhile
-            return await self._attempt(ticket, "race")
+        if method == "race":
+            self.revisits.note_race(result)
+        elif result.is_unraced and not task.background:  # someone has asked for it meanwhile
+            return await self._attempt(ticket, "race", clock)
         return result, environment
 
     async def _finish(
@@ -322,7 +335,9 @@ class Runner:
             return
         store, problem = self.device.store, ticket.task.problem
         try:
-            await store.finish_jobs([Job(ticket.id, result.state, problem, result)], environment)
+            job = Job(ticket.id, result.state, problem, result)
+            await store.finish_jobs([job], environment)
+            result = job.result or result
         except StoreError as error:  # a result that is not on disk is not acknowledged
             result = ticket.task.unfinished("failed", str(error), error.code)
             with contextlib.suppress(StoreError):

@@ -90,6 +90,11 @@ def _row(where: str, result: Result) -> _Row:
     )
 
 
+def _hint(result: Result) -> str | None:
+    """The winner's column gives hints for everyone, so only our own user's verdicts reach it."""
+    return next((each.winner for each in result.live if each.uid == os.geteuid()), result.winner)
+
+
 def _put(db: Connection, rows: list[_Row], keep_verified: bool) -> int:
     """A result keeps the use of the one that it replaces. Says how many were stored."""
     stored = 0
@@ -228,27 +233,24 @@ class Store:
         named = [row for row in rows if isinstance(row[1], str) and row[1] != DEFAULT]
         return [winner for _, winner in sorted(named, key=lambda row: abs(row[0] - size))]
 
+    def _before_change(self, db: Connection, key: str | None) -> Result | None:
+        """Read within a write, so that no other comes between."""
+        row = db.execute("SELECT body FROM results WHERE key = ?", (key,)).fetchone()
+        return self._decode(Result, key, row[0]) if row else None
+
     async def add_verdicts(self, uid: int, verdicts: list[Judged]) -> None:
         """They go with the results that they are about, and programs are sent those again."""
 
         def change(db: Connection) -> None:
             for each in verdicts:
-                row = db.execute("SELECT body FROM results WHERE key = ?", (each.key,)).fetchone()
-                result = self._decode(Result, each.key, row[0]) if row else None
+                result = self._before_change(db, each.key)
                 live = msgspec.structs.replace(each.live, uid=uid)
                 if result and result.created == each.created and result.take_verdict(live):
-                    # The column gives hints for everyone, so only our own user's verdicts reach it.
-                    own = (each.winner for each in result.live if each.uid == os.geteuid())
                     db.execute(
                         "REPLACE INTO results SELECT NULL, key, environment, problem, ?, family, "
                         "size, unverified, retries, calls, saved_s, ?, ? FROM results "
                         "WHERE key = ?",
-                        (
-                            next(own, result.winner),
-                            encode(Rule.of(result)),
-                            encode(result),
-                            each.key,
-                        ),
+                        (_hint(result), encode(Rule.of(result)), encode(result), each.key),
                     )
 
         await self._write(change)
@@ -266,6 +268,9 @@ class Store:
         """Of all that `to_revisit` would come to."""
         query = "SELECT key FROM results WHERE environment = ? AND retries > 0"
         return [key for (key,) in self._read(query, digest(environment))]
+
+    def is_to_be_revisited(self, key: str) -> bool:
+        return bool(self._read("SELECT 1 FROM results WHERE key = ? AND retries > 0", key))
 
     def kin(self, environment: Environment, problem: Problem, rows: range) -> Iterator[Rule]:
         """Results of the problem's type and layout whose m is in `rows`, under any settings."""
@@ -310,13 +315,16 @@ class Store:
         await self._write(lambda db: db.executemany("REPLACE INTO jobs VALUES (?, ?)", rows))
 
     async def finish_jobs(self, jobs: list[Job], environment: Environment | None = None) -> None:
-        """With `environment`, the jobs' results are stored too, in the same transaction."""
+        """With `environment`, the jobs' results are stored too, in the same transaction. Each job
+        is then left with the result that stands."""
 
         def change(db: Connection) -> None:
             for job in jobs:
                 if environment and job.result:
                     where = _put_environment(db, environment)
-                    _put(db, [_row(where, job.result)], keep_verified=False)
+                    result = job.result.after(self._before_change(db, job.result.key))
+                    _put(db, [_row(where, result)._replace(winner=_hint(result))], False)
+                    job.result = result
                 db.execute("DELETE FROM jobs WHERE id = ?", (job.id,))
                 row = db.execute("REPLACE INTO finished VALUES (NULL, ?, ?)", (job.id, encode(job)))
                 db.execute("DELETE FROM finished WHERE seq <= ? - ?", (row.lastrowid, KEPT_JOBS))

@@ -1,14 +1,16 @@
 """The watchdog's judgement: from one snapshot to findings and actions. Pure."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from tuned.daemon.devices.probe import STALE_S, Sample
+from tuned.daemon.fresh_start import Limit
 from tuned.daemon.workers.marker import Announcement
 from tuned.daemon.workers.process import Assignment, Cause, Sentence
 from tuned.protocol import Fault, Finding, Status
 from tuned.results import DEFAULT
-from tuned.units import size
+from tuned.units import duration, size
 
 Severity = Literal["info", "degraded", "failing"]
 
@@ -29,6 +31,8 @@ _RESET = "Move work off the GPU, and have it reset; gemm-tuned never resets a de
 ADVICE = {
     "crash": _LIBRARY,
     "timeout": f"{_LIBRARY} If it is only slow, raise tuning.candidate_timeout_s.",
+    "overdue": "No candidate is blamed, and `gemm-tuned faults` has the stack. If a library in "
+    "cpu.blas_libraries is that slow, raise tuning.job_timeout_s. Otherwise please report it.",
     "runaway": _LIBRARY,
     "leak": _LIBRARY,
     "wrong": _LIBRARY,
@@ -48,6 +52,8 @@ ADVICE = {
     "bad_row": "Tune that problem again, or remove the result with `gemm-tuned forget KEY`.",
     "task_died": "It is started again. If that does not help, report it with the daemon's log.",
     "config": "Correct the file and reload. The earlier settings are still in force.",
+    "inherited_limit": "Run `gemm-tuned stop`, and then start the daemon from a shell that has no "
+    "such limit, or have systemd start it: see `gemm-tuned install-service`.",
     "loop_stalled": "Restart the daemon, if systemd has not.",
     "watchdog_stalled": "Restart the daemon, if systemd has not.",
     "stale_sample": "A driver call is hanging. See whether the vendor's smi tool hangs too.",
@@ -101,6 +107,7 @@ class Snapshot:
     faults: tuple[Fault, ...] = ()
     troubles: dict[str, str] = field(default_factory=dict)
     """Messages about the daemon itself, by kind."""
+    limits: Sequence[Limit] = ()
 
 
 @dataclass(frozen=True)
@@ -149,6 +156,11 @@ def _daemon_findings(snapshot: Snapshot) -> list[Finding]:
         finding(kind, message, "failing" if kind == "store" else "degraded")
         for kind, message in snapshot.troubles.items()
     ]
+    for limit in snapshot.limits:
+        message = f"the daemon cannot lift a limit of the program that started it: {limit.what}"
+        findings.append(
+            finding("inherited_limit", message, "degraded" if limit.fails_jobs else "info")
+        )
     if (silent := snapshot.now - snapshot.loop_beat) > LOOP_SILENT_S:
         evidence = f"no heartbeat for {silent:.0f} s"
         findings.append(
@@ -205,6 +217,9 @@ def _action_for(device: str, worker: WorkerView, snapshot: Snapshot) -> Action |
     deadline = assignment.candidate_timeout_s if on_trial else assignment.timeout_s
     if now - started > deadline:
         return Action(device, "condemn", "timeout", f"hung past its deadline of {deadline:.3g} s")
+    if (clock := assignment.clock) and clock.is_overdue:
+        why = f"was still busy at its job's deadline of {duration(clock.deadline_s)}"
+        return Action(device, "condemn", "overdue", why)
     return None
 
 

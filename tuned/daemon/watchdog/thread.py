@@ -8,7 +8,7 @@ import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -16,9 +16,11 @@ import psutil
 import structlog
 
 from tuned.daemon.devices.probe import Probe
+from tuned.daemon.fresh_start import Limit
 from tuned.daemon.queue.runner import Runner
 from tuned.daemon.store.journal import Journal
 from tuned.daemon.watchdog.assess import Action, DeviceView, ProbeView, Snapshot, WorkerView, assess
+from tuned.daemon.watchdog.contention import Contention
 from tuned.daemon.workers.process import Assignment, Worker
 from tuned.machine import host
 from tuned.protocol import Finding, History, MemorySample
@@ -33,6 +35,8 @@ _IDLE_TICK_S = 1
 class _Watched:
     worker: Worker
     process: psutil.Process
+    contention: Contention
+    seen_at: float
     assignment: Assignment | None = None
     before: tuple[int, int] = (0, 0)
     memory_bytes: int | None = None
@@ -53,6 +57,8 @@ class Watchdog:
         self.daemon_bytes: int | None = None
         self.on_change: list[Callable[[], object]] = []
         """Called on the event loop when a finding comes or goes."""
+        self.limits: Sequence[Limit] = ()
+        """Those that the daemon has inherited, and could not lift."""
         self._runners, self._probes, self._journal = runners, probes, journal
         self._troubles = troubles
         self._loop = asyncio.get_running_loop()
@@ -109,6 +115,7 @@ class Watchdog:
             probes=[ProbeView(p.name, p.sample, p.reading_since) for p in self._probes],
             faults=self._journal.recent,
             troubles=self._troubles(),
+            limits=self.limits,
         )
         findings, actions = assess(snapshot)
         self._publish(findings, snapshot.wall)
@@ -138,17 +145,24 @@ class Watchdog:
     def _worker_view(self, worker: Worker, now: float) -> WorkerView:
         watched = self._watched.get(worker.device)
         if watched is None or watched.worker is not worker:
-            watched = self._watched[worker.device] = _Watched(worker, psutil.Process(worker.pid))
+            watched = _Watched(worker, psutil.Process(worker.pid), Contention(worker.pid, now), now)
+            self._watched[worker.device] = watched
         assignment, memory = worker.assignment, watched.process.memory_info()
+        announced, clock = worker.marker.read(), assignment and assignment.clock
         watched.memory_bytes = memory.rss
         if assignment is not watched.assignment or assignment is None:
             watched.assignment, watched.before = assignment, (memory.rss, memory.data)
+            if clock:
+                clock.drop_step()
+        elif clock and not (watched.stopped_since or worker.sentence):
+            clock.advance(now - watched.seen_at, watched.contention.share(now), announced.started)
+        watched.seen_at = now
         if now - watched.status_read > 0.2:
             stopped = watched.process.status() == psutil.STATUS_STOPPED
             watched.stopped_since = (watched.stopped_since or now) if stopped else None
             watched.status_read = now
         return WorkerView(
-            announced=worker.marker.read(),
+            announced=announced,
             assignment=assignment,
             sentence=worker.sentence,
             cancelled_at=worker.cancelled_at,

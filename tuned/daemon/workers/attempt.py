@@ -1,15 +1,18 @@
 """Seeing one job through on a device, whatever its candidates do to the worker.
 
 A death is blamed on the announced candidate only once it repeats, alone, in a fresh worker. The
-job then starts again without that candidate, so it still ends with a winner.
+job then starts again without that candidate, so it still ends with a winner. A job that is
+overdue ends with the best result that has been confirmed, or else fails.
 """
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import msgspec
 
 from tuned.daemon.store.task import Task
+from tuned.daemon.workers.clock import JobClock
 from tuned.daemon.workers.device import Device
 from tuned.daemon.workers.process import Assignment, WorkerLost
 from tuned.errors import Refused, TuningFailed
@@ -18,6 +21,8 @@ from tuned.protocol import Ban, Fault
 from tuned.results import DEFAULT, Candidate, Environment, Result, Verdict, digest, largest_of
 
 _MOST_UNEXPLAINED = 10
+_MOST_ORDERS = 200
+"""Every loop here gives an order in each turn, so this bounds them all. Blame takes two."""
 _PHASE_TIMEOUT_S = 30
 _BESIDE_BUDGET_S = 0.4
 _DEATH_VERDICTS: dict[str, Verdict] = {
@@ -30,20 +35,56 @@ _UNTRUSTWORTHY = ("wrong", "out_of_bounds")
 _FAULT_KINDS = {"wrong": "wrong", "out_of_bounds": "out_of_bounds", "leaked": "leak"}
 
 
+@dataclass
+class _Overdue(Exception):
+    lost: WorkerLost
+    order: Tune | Check
+
+
 class Attempt:
     def __init__(
-        self, device: Device, task: Task, method: Method, is_cancelled: Callable[[], bool]
+        self,
+        device: Device,
+        task: Task,
+        method: Method,
+        clock: JobClock,
+        is_cancelled: Callable[[], bool],
     ) -> None:
         self._device = device
         self._task = task
         self._method = method
         self._is_cancelled = is_cancelled
         self._verdicts: dict[str, Candidate] = {}
+        self._clock = clock
+        self._confirmed: tuple[Result, Environment] | None = None
+        self._orders = 0
         self._unexplained = 0
         self._unrepeated = 0
 
     async def run(self) -> tuple[Result, Environment | None]:
         """The result, and the environment to store it under unless it is stored already."""
+        try:
+            return await self._see_through()
+        except _Overdue as overdue:
+            await self._device.supervisor.record(overdue.lost, overdue.order)
+            if kept := await self._best_confirmed():
+                return kept
+            raise TuningFailed(
+                f"the {self._device.name} worker {overdue.lost.how}, with no result. See "
+                "`gemm-tuned faults`, or raise tuning.job_timeout_s",
+                "overdue",
+            ) from None
+
+    async def _best_confirmed(self) -> tuple[Result, Environment] | None:
+        if self._confirmed is None:
+            return None
+        result, environment = self._confirmed
+        await self._judge([c for c in result.candidates if c.name not in self._verdicts])
+        result.tuning_s = round(time.monotonic() - self._clock.began, 3)
+        is_sound = environment == self._environment and result.winner not in self._excluded()
+        return (result, environment) if is_sound else None
+
+    async def _see_through(self) -> tuple[Result, Environment | None]:
         while True:
             await self._prepare()
             stored = self._device.stored(self._task)
@@ -129,6 +170,15 @@ class Attempt:
         return msgspec.structs.replace(stored, unverified=False)
 
     async def _ask(self, order: Tune | Check) -> Reply:
+        while (reply := await self._give(order)).error_code == SPENT:
+            await self._device.supervisor.retire(reply.error or "")
+            await self._prepare()
+        if reply.error:
+            kind = Refused if reply.error_code == "unsupported" else TuningFailed
+            raise kind(reply.error, reply.error_code)
+        return reply
+
+    async def _give(self, order: Tune | Check) -> Reply:
         device, task = self._device, self._task
         largest = largest_of(task.problem, task.bucket)
         floor = device.config.tuning.candidate_timeout_s
@@ -139,20 +189,28 @@ class Attempt:
             candidate_timeout_s=floor + added,
             timeout_s=max(floor, _PHASE_TIMEOUT_S) + 4 * added,
             memory_bytes=device.host_allowance(task),
+            clock=self._clock,
         )
         if self._is_cancelled():
             raise TuningFailed("cancelled", "cancelled")
-        reply = await device.supervisor.ask(
-            order, assignment, device.config.memory.recycle_mb << 20
-        )
-        if reply.error_code == SPENT:
-            await device.supervisor.retire(reply.error or "")
-            await self._prepare()
-            return await self._ask(order)
-        if reply.error:
-            kind = Refused if reply.error_code == "unsupported" else TuningFailed
-            raise kind(reply.error, reply.error_code)
-        return reply
+        self._orders += 1
+        if self._orders > _MOST_ORDERS:
+            message = (
+                f"it was started {_MOST_ORDERS} times, with no result. See `gemm-tuned faults`"
+            )
+            raise TuningFailed(message, "worker_died")
+        recycle_bytes = device.config.memory.recycle_mb << 20
+        try:
+            return await device.supervisor.ask(order, assignment, recycle_bytes)
+        except WorkerLost as lost:
+            if lost.may_be_its_own_doing:  # its winner may be the cause
+                self._confirmed = None
+            elif lost.confirmed:
+                result = device.stamped(lost.confirmed, self._environment, self._mode)
+                self._confirmed = result, self._environment
+            if lost.cause == "overdue" and self._clock.is_overdue:
+                raise _Overdue(lost, order) from None
+            raise
 
     async def _judge(self, candidates: list[Candidate]) -> None:
         """Records the faults that the worker caught and survived."""

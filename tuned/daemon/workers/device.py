@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from tuned.config import Config
-from tuned.daemon.devices.hardware import Hardware
+from tuned.daemon.devices.hardware import Hardware, most_scratch_bytes
 from tuned.daemon.store.journal import Journal
 from tuned.daemon.store.records import Store
 from tuned.daemon.store.task import Task
@@ -15,9 +15,20 @@ from tuned.daemon.workers.supervisor import Supervisor
 from tuned.errors import StoreError
 from tuned.orders import Ready
 from tuned.protocol import Ban
-from tuned.results import Environment, Mode, Result, digest, fingerprint_of, key_of, subject_of
+from tuned.results import (
+    Environment,
+    Mode,
+    Result,
+    digest,
+    fingerprint_of,
+    key_of,
+    largest_of,
+    subject_of,
+)
 from tuned.units import size
 
+_SEARCHES = 4
+"""What a job may come to: its problem, two edges of a bucket, and once more on a busy device."""
 _LEAST_SLACK = 128 * 2**20
 _GPU_LIBRARY_BYTES = 4 * 2**30
 """Of kernels, which are read in as they are first used."""
@@ -141,12 +152,21 @@ class Device:
             return min(wanted, self.hardware.reserve_bytes(self.config) // 2)
         return max(min(wanted, (spare - self.hardware.task_bytes(task)) // 2), 0)
 
+    def deadline_s(self, task: Task) -> float:
+        """For the whole job. Each of the user's libraries may make it start again."""
+        tuning, largest = self.config.tuning, largest_of(task.problem, task.bucket)
+        search_s = tuning.budget_s + self.hardware.timeout_s(largest, self.config)
+        starts = 1 + len(self.hardware.libraries(self.config))
+        return tuning.job_timeout_s + starts * _SEARCHES * search_s
+
     def host_allowance(self, task: Task) -> int:
         """How much the worker may grow during the task."""
         slack = self.config.memory.runaway_mb * 2**20
         if self.hardware.has_own_memory:
             return _GPU_LIBRARY_BYTES + slack
         needed = self.hardware.task_bytes(task) + 2 * self.rotation_bytes(task)
+        # A checked call has guarded working memory, beside what the timed calls have kept.
+        needed += 2 * most_scratch_bytes(task.mode.threads)
         # Where memory is short, a runaway must be caught while it can still be blamed.
         return needed + min(slack, max(((self.spare_bytes() or 0) - needed) // 2, _LEAST_SLACK))
 

@@ -12,12 +12,19 @@ from typing import Literal
 import msgspec
 
 from tuned.connection import launcher
+from tuned.daemon.workers.clock import JobClock
 from tuned.daemon.workers.marker import Announcement, Marker
-from tuned.orders import CONTEXT_LOST, Check, Ready, Reply, Tune
+from tuned.orders import CONTEXT_LOST, Check, Confirmed, Ready, Reply, Tune
+from tuned.results import Result
 
-Cause = Literal["crash", "timeout", "runaway", "killed", "stopped", "cancelled", "pressure"]
+Cause = Literal[
+    "crash", "timeout", "overdue", "runaway", "killed", "stopped", "cancelled", "pressure"
+]
 
 _KEPT_OUTPUT = 16 * 1024
+_MESSAGES: msgspec.json.Decoder[Ready | Reply | Confirmed] = msgspec.json.Decoder(
+    Ready | Reply | Confirmed
+)
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -28,6 +35,8 @@ class WorkerLost(Exception):
     announced: Announcement
     signal: str | None
     output: str
+    confirmed: Result | None = None
+    """The best that it had confirmed for its order."""
 
     @property
     def may_be_its_own_doing(self) -> bool:
@@ -43,6 +52,8 @@ class Assignment:
     candidate_timeout_s: float
     timeout_s: float
     memory_bytes: int
+    clock: JobClock | None = None
+    """Of the job that the order is a part of."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +72,7 @@ class Worker:
         self.cancelled_at: float | None = None
         self.ready = False
         self._output = b""
+        self._confirmed: Result | None = None
         self._loop = asyncio.get_running_loop()
         self._ended = asyncio.Event()
 
@@ -122,28 +134,32 @@ class Worker:
     async def ask(self, order: Tune | Check | None, assignment: Assignment) -> Ready | Reply:
         """Sends the order, or with None waits for the greeting. Raises WorkerLost."""
         self.marker.set_cancel(False)
-        self.assignment, self.cancelled_at = assignment, None
+        self.assignment, self.cancelled_at, self._confirmed = assignment, None, None
         if order is not None:
             self._output = b""
             self._writer.write(msgspec.json.encode(order) + b"\n")
-        line = asyncio.create_task(self._reader.readline())
+        answer = asyncio.create_task(self._read_answer())
         ended = asyncio.create_task(self._ended.wait())
         try:
-            await asyncio.wait((line, ended), return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait((answer, ended), return_when=asyncio.FIRST_COMPLETED)
             if ended.done() and not self.alive:
-                await asyncio.wait((line,), timeout=0.02)
-            if line.done() and not line.exception() and self.sentence is None:
-                with contextlib.suppress(msgspec.DecodeError):
-                    message: Ready | Reply = msgspec.json.decode(line.result(), type=Ready | Reply)
-                    return message
+                await asyncio.wait((answer,), timeout=0.02)
+            if answer.done() and not answer.exception() and self.sentence is None:
+                return answer.result()
             if not (await asyncio.wait((ended,), timeout=1))[0]:
                 self.condemn("crash", "broke its channel to the daemon")
                 await ended
             raise self.loss()
         finally:
             self.assignment = None
-            line.cancel()
+            answer.cancel()
             ended.cancel()
+
+    async def _read_answer(self) -> Ready | Reply:
+        """Raises if the channel ends, or holds anything else."""
+        while isinstance(message := _MESSAGES.decode(await self._reader.readline()), Confirmed):
+            self._confirmed = message.result
+        return message
 
     def loss(self) -> WorkerLost:
         code = self._process.returncode or 0
@@ -159,7 +175,7 @@ class Worker:
             cause, how = "crash", f"lost its GPU context ({said})"
         else:
             cause, how = "crash", f"crashed ({name})" if name else f"exited with status {code}"
-        return WorkerLost(cause, how, self.marker.read(), name, output)
+        return WorkerLost(cause, how, self.marker.read(), name, output, self._confirmed)
 
     def cancel(self) -> None:
         self.marker.set_cancel(True)

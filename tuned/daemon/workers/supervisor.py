@@ -71,6 +71,31 @@ class Supervisor:
         await self.notice_idle_death()
         if self._ready and not self._ready.threads and not may_be_light:
             await self.retire("it can only verify")
+        await self._see_off_condemned()
+        if self.worker and self._ready:
+            return self._ready
+        if self.broken and time.monotonic() - self._broken_at < _BROKEN_FOR_S:
+            raise TuningFailed(self.broken, "no_worker")
+        failures, reason = 0, ""
+        for _ in range(_BURST):  # one that is killed from outside each time cannot start either
+            await asyncio.sleep(backoff_s(self.deaths))
+            try:
+                return await self._boot(may_be_light)
+            except WorkerLost as lost:
+                await self.record(lost, None)
+                failures += lost.may_be_its_own_doing
+                reason = " ".join([lost.how, *lost.output.strip().splitlines()[-1:]])
+                await self._see_off_condemned()
+            except OSError as error:
+                failures, reason = failures + 1, f"could not be run: {error}"
+            if failures >= _BOOT_TRIES:
+                break
+        self.broken = f"the {self.device} worker cannot start: it {reason}"
+        self._broken_at = time.monotonic()
+        self._journal.changed()
+        raise TuningFailed(f"{self.broken}. See `gemm-tuned faults`", "no_worker")
+
+    async def _see_off_condemned(self) -> None:
         if self.worker and self.worker.sentence:
             await asyncio.wait((self.worker.exited,), timeout=1)
             if self.worker.alive:
@@ -79,28 +104,6 @@ class Supervisor:
                     "wedged",
                 )
             self.worker = None
-        if self.worker and self._ready:
-            return self._ready
-        if self.broken and time.monotonic() - self._broken_at < _BROKEN_FOR_S:
-            raise TuningFailed(self.broken, "no_worker")
-        failures = 0
-        while True:
-            await asyncio.sleep(backoff_s(self.deaths))
-            try:
-                return await self._boot(may_be_light)
-            except WorkerLost as lost:
-                await self.record(lost, None)
-                failures += lost.may_be_its_own_doing
-                reason = " ".join([lost.how, *lost.output.strip().splitlines()[-1:]])
-                if self.worker:
-                    return await self.ready(may_be_light)
-            except OSError as error:
-                failures, reason = failures + 1, f"could not be run: {error}"
-            if failures >= _BOOT_TRIES:
-                self.broken = f"the {self.device} worker cannot start: it {reason}"
-                self._broken_at = time.monotonic()
-                self._journal.changed()
-                raise TuningFailed(f"{self.broken}. See `gemm-tuned faults`", "no_worker")
 
     async def _boot(self, may_be_light: bool) -> Ready:
         worker = Worker(self.device)
