@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tuned.errors import BadInput, TunedError
+from tuned.hook import notes, threads
 from tuned.hook.statistics import Stats
 from tuned.hook.warn import warn_once
 
@@ -24,6 +25,8 @@ _session: "Session | None" = None
 _unavailable = False
 _is_building = False
 """The hook is being built beside the program, and is to be enabled afterwards."""
+_watcher: threading.Thread | None = None
+"""It enables the hook once that build has ended."""
 _BUILD_POLL_S = 0.5
 _starting = threading.RLock()
 _FORK_WAIT_S = 60
@@ -111,6 +114,7 @@ def _guarded(work: "Callable[[Session], object]", has_file: bool = False) -> boo
         if has_file and has_hook and isinstance(error, BadInput):
             raise
         _unavailable = not has_hook
+        notes.leave_obstacle(f"the hook could not be loaded: {error}")
         warn_once(f"{error}. The program runs as stock PyTorch.")
         return False
     return True
@@ -127,6 +131,7 @@ def _enable_beside() -> None:
             session.enable(None, start_daemon=True, in_order=False)
         elif not _is_building:
             _is_building = True
+            session.expect_hook()
             _await_build()
 
     with _starting:
@@ -134,27 +139,32 @@ def _enable_beside() -> None:
 
 
 def _await_build() -> None:
+    global _watcher
     from tuned.hook import build
     from tuned.hook.table import table
 
     def look(session: "Session") -> None:
         global _is_building
-        _is_building = False  # in case this raises
-        if next(builds):
-            session.enable(None, start_daemon=True, in_order=False)
-        else:
-            _is_building = True
+        try:
+            if next(builds):
+                session.enable(None, start_daemon=True, in_order=False)
+                _is_building = False
+        except Exception:
+            _is_building = False
+            session.disable()
+            raise
 
     def keep_looking() -> None:
-        while _is_building:
-            time.sleep(_BUILD_POLL_S)
-            with _starting:
+        while _is_building and not _unavailable:
+            with threads.waiting():
+                time.sleep(_BUILD_POLL_S)
+            with threads.holding(_starting):
                 if _is_building:
                     _guarded(look)
 
     table.began_late, builds = True, build.beside_the_program()
     _guarded(look)
-    threading.Thread(target=keep_looking, name="gemm-tuned", daemon=True).start()
+    _watcher = threads.start(keep_looking)
 
 
 def disable() -> None:
@@ -169,14 +179,16 @@ def disable() -> None:
 def wait(timeout: float | None = None) -> bool:
     """Tunes every shape seen so far, now, and applies the winners.
 
-    False on time-out, and at once if nothing can be tuned for this process. Without a time limit,
-    False once no daemon has answered for a minute.
+    False on time-out, if some shape could not be tuned, and at once if nothing can be tuned for
+    this process. Without a time limit, False once no daemon has answered for a minute.
     """
-    if _is_building:  # so no shape has been seen yet, but the next ones should be
-        building = threading.Thread(target=enable, name="gemm-tuned", daemon=True)
-        building.start()
-        building.join(timeout)
-        return not (building.is_alive() or _unavailable)
+    if _is_building and _watcher:
+        warn_once(
+            "the hook is still being built, so wait() has no shapes to tune yet. Call "
+            "tuned.enable() first, or run `gemm-tuned build-hook` after installing."
+        )
+        _watcher.join(timeout)  # so that the next shapes are seen
+        return not (_watcher.is_alive() or _unavailable or threads.have_ended())
     return _session.wait(timeout) if _session and not _unavailable else not _unavailable
 
 

@@ -5,39 +5,89 @@ Each of its processes leaves what it would have asked the daemon for, and this a
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from tuned.connection import launcher
 from tuned.connection.transport import Transport, client_socket
 from tuned.errors import TunedError
-from tuned.protocol import Sync, Synced
+from tuned.hook import notes
+from tuned.protocol import Miss, Rule, Sync, Synced
+from tuned.results import Environment, Mode, subject_of
 
-VARIABLE = "GEMM_TUNED_RUN_TUNE"
-SUFFIX = ".wanted"
 _TIMEOUT_S = 30
 _PERIOD_S = 0.25
 
+_Shape = tuple[Environment, Mode, str]
 
-def _requests(folder: Path) -> list[Sync]:
+
+class Outcome(NamedTuple):
+    """Numbers of shapes."""
+
+    tuned: int
+    provisional: int
+    failed: int
+
+
+def obstacles(folder: Path) -> list[str]:
+    """Why the notes do not hold every shape that the program used."""
+    if (known := notes.obstacles(folder)) or any(folder.glob(f"*{notes.WANTED}")):
+        return known
+    if (folder / notes.SAW_TORCH).exists():
+        return [
+            "the program ended before the hook could list its shapes, as it does with os._exit(). "
+            "Let it end normally"
+        ]
+    if (folder / notes.SAW_PYTHON).exists():
+        return [
+            "the hook was never loaded, because no process that `run` could reach imported torch. "
+            "Check the command, and that it passes PYTHONPATH on to any Python that it starts"
+        ]
     return [
-        request
-        for file in folder.glob(f"*{SUFFIX}")
-        for request in msgspec.json.decode(file.read_bytes(), type=list[Sync])
+        "the hook was never loaded, because no Python read the PYTHONPATH that `run` sets. Start "
+        "Python without -I, -E and -S and keep that variable, or call tuned.enable() in the program"
     ]
 
 
-def tune(folder: Path, progress: Callable[[int, int], object]) -> Counter[str]:
-    """How many shapes ended as `settled`, and as `failed`. Raises TunedError."""
-    requests, transport = _requests(folder), Transport(client_socket(), _TIMEOUT_S)
-    total = sum(len(request.misses) for request in requests)
+def _shape(environment: Environment, of: Miss | Rule) -> _Shape:
+    return environment, of.mode, subject_of(of.problem, of.bucket)
 
-    def ask(refresh: bool) -> Counter[str]:
+
+def _requests(folder: Path) -> Iterator[Sync]:
+    """With each shape once, however many ranks have used it."""
+    seen: set[_Shape] = set()
+    for requests in notes.read(folder, notes.WANTED, list[Sync]):
+        for request in requests:
+            shapes = {_shape(request.environment, miss): miss for miss in request.misses}
+            if misses := [miss for shape, miss in shapes.items() if shape not in seen]:
+                seen.update(shapes)
+                yield msgspec.structs.replace(request, misses=misses)
+
+
+def _provisional(transport: Transport, requests: list[Sync]) -> set[_Shape]:
+    """By the rules that the next run would be given."""
+    shapes = set()
+    for environment, request in {each.environment: each for each in requests}.items():
+        page, more = msgspec.structs.replace(request, misses=[], cursor=""), True
+        while more:
+            reply = transport.call("POST", "/v1/sync", Synced, page)
+            shapes |= {_shape(environment, rule) for rule in reply.rules if rule.provisional}
+            page.cursor, more = reply.cursor, reply.more
+    return shapes
+
+
+def tune(folder: Path, progress: Callable[[int, int], object]) -> Outcome:
+    """Raises TunedError."""
+    requests, transport = list(_requests(folder)), Transport(client_socket(), _TIMEOUT_S)
+    shapes = [_shape(each.environment, miss) for each in requests for miss in each.misses]
+
+    def ask(refresh: bool) -> list[str]:
         if requests and not launcher.is_listening(transport.path):
             launcher.start_daemon(transport.path)
-        fates: Counter[str] = Counter()
+        fates: list[str] = []
         for request in requests:
             misses = [msgspec.structs.replace(miss, refresh=refresh) for miss in request.misses]
             urgent = msgspec.structs.replace(request, misses=misses, urgent=True, cursor=None)
@@ -48,14 +98,19 @@ def tune(folder: Path, progress: Callable[[int, int], object]) -> Counter[str]:
                     "Run the daemon from the program's Python environment",
                     "other_environment",
                 )
-            fates.update(reply.misses)
-        progress(fates["settled"] + fates["failed"], total)
+            fates += reply.misses
+        progress(fates.count("settled") + fates.count("failed"), len(shapes))
         return fates
 
     # What was measured beside the program is provisional, and the second pass measures it again.
     for refresh in (False, True):
         fates = ask(refresh)
-        while fates["pending"] or fates["later"]:
+        while {"pending", "later"} & set(fates):
             time.sleep(_PERIOD_S)
             fates = ask(False)
-    return fates
+    provisional = _provisional(transport, requests)
+    ends = Counter(
+        "provisional" if fate == "settled" and shape in provisional else fate
+        for shape, fate in zip(shapes, fates, strict=True)
+    )
+    return Outcome(ends["settled"], ends["provisional"], ends["failed"])

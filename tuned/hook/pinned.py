@@ -2,10 +2,12 @@
 a supervised worker that lasts only that long."""
 
 import contextlib
+import functools
 import hashlib
 import platform
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import msgspec
@@ -13,22 +15,117 @@ import torch
 
 from tuned import config
 from tuned.connection import launcher
-from tuned.errors import TunedError
+from tuned.errors import BadInput, TunedError
 from tuned.formats import bundles
 from tuned.hook.sources import Hooked, Source, gpus_in_use
+from tuned.hook.table import table
 from tuned.hook.tunable import Switch
 from tuned.hook.warn import warn_once
 from tuned.machine import paths
 from tuned.machine.files import write_atomically
 from tuned.native import gpus
 from tuned.orders import library_names
-from tuned.protocol import Bundle, Rule
-from tuned.results import Environment, digest
+from tuned.protocol import Bundle, Miss, Rule
+from tuned.results import Environment, Mode, digest, subject_of
+from tuned.units import counted
+
+_REMEDY = "run the program here under `gemm-tuned run --tune`, and export again"
 
 
-def load(path: Path, amd: Switch | None) -> list[tuple[Source, list[Rule], dict[str, str]]]:
-    """For each device, its rules and their libraries."""
-    listed = bundles.read(path)
+class _Rules:
+    """One device's."""
+
+    def __init__(self, listed: list[Rule]) -> None:
+        self.listed = listed
+        self._modes = {rule.mode for rule in listed}
+
+    @functools.cached_property
+    def _modes_by_subject(self) -> dict[str, set[Mode]]:
+        modes = defaultdict(set)
+        for rule in self.listed:
+            modes[subject_of(rule.problem, rule.bucket)].add(rule.mode)
+        return dict(modes)
+
+    def other_settings(self, miss: Miss) -> dict[str, object]:
+        """The nearest that the file is for. Empty if the call's shape was just never tuned."""
+        modes = self._modes
+        if len(modes) > 1 and not all(_settings(mode, miss.mode) for mode in modes):
+            subjects = (subject_of(miss.problem, bucket) for bucket in (miss.bucket, None))
+            modes = {mode for each in subjects for mode in self._modes_by_subject.get(each, ())}
+        return min((_settings(mode, miss.mode) for mode in modes), key=len, default={})
+
+
+class Pinned:
+    """A file's rules for this process's devices, and where they do not fit its calls."""
+
+    def __init__(self, path: Path, amd: Switch | None) -> None:
+        self.path = path
+        listed = bundles.read(path)
+        self._libraries = library_names(config.load().cpu.blas_libraries)
+        self._sources = _sources(listed, amd)
+        self._rules: dict[str, _Rules] = {}
+        self._elsewhere: dict[str, str] = {}
+        """For a device that has no rules, how the file's results for its kind differ."""
+        self._looked_at: set[tuple[str, int]] = set()
+        self._unfit: dict[str, None] = {}
+        for device, source in self._sources.items():
+            if here := [each for each in listed if not _differences(each, source.environment)]:
+                verified = _verified(path, device, source, self._libraries)
+                self._rules[device] = _Rules(verified)
+                self._count_dropped(here, verified)
+            elif kin := [b for b in listed if bool(b.environment.validators) == (device != "cpu")]:
+                nearest = min((_differences(each, source.environment) for each in kin), key=len)
+                self._elsewhere[device] = "; ".join(nearest)
+        if not self._rules:
+            why = min(self._elsewhere.values(), key=len, default="it has no results for them")
+            self._say(
+                f"is not for this program's devices and builds ({why}). To mend it, {_REMEDY}"
+            )
+            self._elsewhere = {}
+
+    def apply(self) -> None:
+        table.clear()
+        for device, source in self._sources.items():
+            rules = self._rules[device].listed if device in self._rules else []
+            source.update(rules, self._libraries, reset=True)
+            source.apply()
+
+    def unfit(self) -> list[str]:
+        """By the calls so far. Each is also given as a warning, once."""
+        for device, source in self._sources.items():
+            for shape in source.without_rules() if isinstance(source, Hooked) else ():
+                if (device, shape) not in self._looked_at:
+                    with contextlib.suppress(BadInput):  # no file could have a result for it
+                        if miss := source.miss(shape):
+                            self._explain(device, miss)
+                    self._looked_at.add((device, shape))
+        return list(self._unfit)
+
+    def _say(self, what: str) -> None:
+        self._unfit[line := f"the pinned file {self.path} {what}"] = None
+        warn_once(f"{line}.")
+
+    def _count_dropped(self, here: list[Bundle], rules: list[Rule]) -> None:
+        if (dropped := sum(len(bundle.results) for bundle in here) - len(rules)) > 0:
+            self._say(
+                f"has {counted(dropped, 'result')} that could not be verified here, and went "
+                f"unused. To mend it, {_REMEDY}"
+            )
+
+    def _explain(self, device: str, miss: Miss) -> None:
+        if why := self._elsewhere.get(device):
+            self._say(f"is not for this program's {device} ({why}). To mend it, {_REMEDY}")
+        elif device in self._rules and (settings := self._rules[device].other_settings(miss)):
+            theirs = ", ".join(f"{name}={value}" for name, value in settings.items())
+            ours = ", ".join(f"{name}={getattr(miss.mode, name)}" for name in settings)
+            how = f" (OMP_NUM_THREADS={settings['threads']})" if "threads" in settings else ""
+            self._say(
+                f"is for {theirs}, so it does nothing for the program's calls with {ours}. "
+                f"Give the program the file's settings{how}, or {_REMEDY}"
+            )
+
+
+def _sources(listed: list[Bundle], amd: Switch | None) -> dict[str, Source]:
     sources: dict[str, Source] = {"cpu": Hooked()}
     if any(bundle.environment.validators for bundle in listed) and torch.cuda.is_available():
         current = torch.cuda.current_device()
@@ -36,20 +133,20 @@ def load(path: Path, amd: Switch | None) -> list[tuple[Source, list[Rule], dict[
             sources[f"cuda:{current}"] = amd.source
         elif gpus.is_nvidia():
             sources |= {f"cuda:{gpu}": Hooked(gpu) for gpu in (current, *gpus_in_use())}
-    differences = {name: _nearest(listed, source.environment) for name, source in sources.items()}
-    if all(differences.values()):
-        nearest = min(differences.values(), key=len)
-        warn_once(f"{path} is for another environment, so it is not applied: {'; '.join(nearest)}")
-    libraries = library_names(config.load().cpu.blas_libraries)
-    return [
-        (source, [] if differences[name] else _verified(path, name, source, libraries), libraries)
-        for name, source in sources.items()
-    ]
+    return sources
 
 
-def _nearest(listed: list[Bundle], here: Environment) -> list[str]:
-    theirs = (msgspec.structs.replace(bundle.environment, libraries="") for bundle in listed)
-    return min((each.differences(here) for each in theirs), key=len, default=["it has no results"])
+def _differences(bundle: Bundle, here: Environment) -> list[str]:
+    return msgspec.structs.replace(bundle.environment, libraries="").differences(here)
+
+
+def _settings(of_file: Mode, of_call: Mode) -> dict[str, object]:
+    """The file's, where they differ. One that an earlier release did not record fits any."""
+    return {
+        name: value
+        for name, value in msgspec.structs.asdict(of_file).items()
+        if value is not None and value != getattr(of_call, name)
+    }
 
 
 def _verified(path: Path, device: str, source: Source, libraries: dict[str, str]) -> list[Rule]:

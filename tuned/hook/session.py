@@ -10,19 +10,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
-
-from tuned.errors import TunedError
-from tuned.hook import afterwards, build, checkpoints, reproducible
+from tuned.errors import BadInput, TunedError
+from tuned.hook import build, checkpoints, notes, reproducible, threads
 from tuned.hook.exchange import EAGER_S, Exchange
 from tuned.hook.statistics import REASONS, Stats, Untuned
-from tuned.hook.table import table, tallies
-from tuned.hook.warn import warn_once
+from tuned.hook.table import tallies
+from tuned.hook.warn import carrying_on
 from tuned.machine import host, paths
 from tuned.native import gpus
 from tuned.native.bridge import _native, problem_of
 
 if TYPE_CHECKING:
+    from tuned.hook.pinned import Pinned
     from tuned.hook.tunable import Switch
 
 _PERIOD_S = 1
@@ -35,14 +34,9 @@ _SILENT_S = 60
 """How long a `wait` with no time limit goes on without an answer from the daemon."""
 _STATS_SHARE = 0.005
 """Of the time, for keeping `run` up to date in case the program ends without notice."""
+_LONGEST_LOOK_S = 60
+"""Between two looks at whether a pinned file fits the program's calls."""
 _OMP_PAUSE_SOFT = 1
-
-
-def _within(seconds: float | None, work: Callable[[], object]) -> None:
-    """Runs `work` on a thread, and waits for it no longer than this."""
-    thread = threading.Thread(target=work, name="gemm-tuned", daemon=True)
-    thread.start()
-    thread.join(seconds)
 
 
 class Session:
@@ -50,7 +44,7 @@ class Session:
         self._activate: Callable[[int | None], bytes | None] | None = None
         checkpoints.install()
         self._exchange: Exchange | None = None
-        self._results_file: Path | None = None
+        self._pinned: Pinned | None = None
         self._amd: Switch | None = None
         if gpus.is_amd():
             from tuned.hook import tunable
@@ -75,6 +69,12 @@ class Session:
     def has_hook(self) -> bool:
         return self._activate is not None
 
+    def expect_hook(self) -> None:
+        """A background thread will call `enable`. TunableOp's set-up writes to the environment,
+        so it is left to the program's thread that first opens a GPU."""
+        if self._amd:
+            self._amd.turn(True)
+
     def enable(
         self, results: str | os.PathLike[str] | None, start_daemon: bool, in_order: bool
     ) -> None:
@@ -86,17 +86,9 @@ class Session:
             reproducible.prepare()
         if self._amd:
             self._amd.turn(not in_order)
-        if results is not None and Path(results) != self._results_file:
-            from tuned.hook import pinned  # the file formats are slow to import
-
-            loaded = pinned.load(Path(results), self._amd)
-            with self._exchange.turn if self._exchange else contextlib.nullcontext():
-                self._results_file, self._exchange = Path(results), None
-                table.clear()
-                for source, rules, libraries in loaded:
-                    source.update(rules, libraries, reset=True)
-                    source.apply()
-        elif self._exchange is None and self._results_file is None:
+        if results is not None and not (self._pinned and self._pinned.path == Path(results)):
+            self._pin(Path(results))
+        elif self._exchange is None and self._pinned is None:
             self._may_start = start_daemon
             self._connect()
         if error := self._activate(_native.router_api(in_order)):
@@ -115,106 +107,158 @@ class Session:
         if self.is_reproducible:
             reproducible.warn_of_later_overrides()
 
+    def _pin(self, path: Path) -> None:
+        from tuned.hook.pinned import Pinned  # the file formats are slow to import
+
+        pinned = Pinned(path, self._amd)
+        with self._exchange.turn() if self._exchange else contextlib.nullcontext():
+            self._pinned, self._exchange = pinned, None
+            pinned.apply()
+        notes.leave_obstacle(f"the program pins {path}, and so uses no daemon. Run it without that")
+        self._watch(pinned)
+
+    def _watch(self, pinned: "Pinned") -> None:
+        """Only calls show a program's settings, and a service should not hear at its exit."""
+
+        def look() -> None:
+            pause_s = _PERIOD_S
+            with carrying_on():
+                while pinned is self._pinned:
+                    with threads.waiting():
+                        time.sleep(pause_s)
+                    pinned.unfit()
+                    pause_s = min(2 * pause_s, _LONGEST_LOOK_S)
+
+        threads.start(look)
+
     def _connect(self) -> None:
         exchange = self._exchange = Exchange(self._amd)
         self._daemon_up = exchange.has_daemon()
-        _within(0, lambda: self._keep_exchanging(exchange, self._may_start))
-        if self._daemon_up:
-            self._synced.wait(_ANSWER_S)
-        elif self._may_start and os.access(paths.state_dir() / "store.sqlite", os.F_OK):
-            self._synced.wait(_START_S)
+        threads.start(lambda: self._keep_exchanging(exchange, self._may_start))
+        with threads.waiting():
+            if self._daemon_up:
+                self._synced.wait(_ANSWER_S)
+            elif self._may_start and os.access(paths.state_dir() / "store.sqlite", os.F_OK):
+                self._synced.wait(_START_S)
 
     def _keep_exchanging(self, exchange: Exchange, start: bool) -> None:
         try:
-            if start and not self._daemon_up:
-                exchange.start_daemon()
-            self._daemon_up, stats_due = True, 0.0
+            with carrying_on():
+                if start and not self._daemon_up:
+                    exchange.start_daemon()
+            self._daemon_up, notes_due = True, 0.0
             while True:
                 last = self._leaving.is_set()
-                with exchange.turn:
+                with exchange.turn():
                     if exchange is not self._exchange:
                         return
                     exchange.run(last=last)
-                self._synced.set()
-                if last:
-                    return
-                if (start_s := time.monotonic()) > stats_due:
-                    self._leave_stats()
-                    stats_due = start_s + (time.monotonic() - start_s) / _STATS_SHARE
+                    self._synced.set()
+                    if last:
+                        return
+                    if (start_s := time.monotonic()) > notes_due:
+                        self._leave_stats()
+                        with carrying_on():
+                            self._leave_wanted()
+                        notes_due = start_s + (time.monotonic() - start_s) / _STATS_SHARE
                 for _ in range(round(_PERIOD_S / EAGER_S)):
-                    if self._leaving.wait(EAGER_S) or exchange.is_eager():
+                    if self._is_leaving(EAGER_S) or exchange.is_eager():
                         break
-        except Exception as error:
-            warn_once(f"reporting stopped ({error!r}). The program keeps its winners.")
         finally:
             self._synced.set()
             self._left.set()
 
+    def _is_leaving(self, within_s: float) -> bool:
+        with threads.waiting():
+            return self._leaving.wait(within_s)
+
     def _after_fork(self) -> None:
         _native.reset_counts()
         self._make_locks()
+        if self._pinned:
+            self._watch(self._pinned)
         if self._exchange:
             exchange = self._exchange = self._exchange.for_child()
 
             def later() -> None:  # most children exec or exit long before
-                self._leaving.wait(_PERIOD_S)
+                self._is_leaving(_PERIOD_S)
                 self._keep_exchanging(exchange, start=False)
 
-            _within(0, later)
+            threads.start(later)
 
     def _leave(self) -> None:
         """Misses outlive the program, so that its next run is fast."""
-        self._look_for_overrides()
-        self._leave_stats()
-        self._leaving.set()
-        if self._exchange and (any(tallies()) or (self._amd and self._amd.source)):
-            self._left.wait(_ANSWER_S if self._daemon_up else _START_S)
+        try:
+            self._look_for_overrides()
+            if self._pinned:
+                self._pinned.unfit()
+            self._leave_stats()
+            if self._exchange and (any(tallies()) or (self._amd and self._amd.source)):
+                self._leaving.set()
+                self._left.wait(_ANSWER_S if self._daemon_up else _START_S)
+        finally:
+            threads.end_all()
+        try:
+            self._leave_wanted()
+        except Exception as error:
+            notes.leave_obstacle(f"the program's shapes could not be listed ({error!r}). Try again")
 
     def _leave_stats(self) -> None:
-        """For `gemm-tuned run`: its summary, and with `--tune` the shapes that are left to do."""
-        if not (folder := os.environ.get("GEMM_TUNED_RUN")):
-            return
-        with self._writing, contextlib.suppress(OSError):
-            notes: dict[str, object] = {".json": self.stats()}
-            if os.environ.get(afterwards.VARIABLE) and (exchange := self._exchange):
-                with exchange.turn:
-                    notes[afterwards.SUFFIX] = exchange.wanted()
-            for suffix, note in notes.items():
-                part = Path(folder, f"{os.getpid()}.part")
-                part.write_bytes(msgspec.json.encode(note))
-                part.replace(part.with_suffix(suffix))
+        """For the summary of `gemm-tuned run`."""
+        if notes.are_read():
+            with carrying_on(), self._writing:
+                notes.leave(notes.STATS, self.stats())
+
+    def _leave_wanted(self) -> None:
+        """For `run --tune`. Only in the exchange's turn, or once the threads have ended."""
+        if notes.is_tuned_afterwards() and (exchange := self._exchange):
+            notes.leave(notes.WANTED, exchange.wanted())
+            if obstacle := exchange.obstacle:
+                notes.leave_obstacle(obstacle)
 
     def wait(self, timeout: float | None) -> bool:
         if (exchange := self._exchange) is None:
+            if self._pinned:
+                self._pinned.unfit()
             return not any(tally.untuned for tally in tallies())
-        finished, abandoned = threading.Event(), threading.Event()
+        tuned, abandoned = threading.Event(), threading.Event()
+        began = time.monotonic()
+
+        def deadline() -> float:
+            return max(began, exchange.answered) + _SILENT_S if timeout is None else began + timeout
 
         def hurry() -> None:
-            with exchange.turn:  # the program is quiet while it waits, which is the time for that
+            with exchange.turn():  # the program is quiet while it waits, which is the time for that
                 exchange.measure_again()
-            began = time.monotonic()
-            while not abandoned.is_set():
-                if timeout is None and time.monotonic() - max(began, exchange.answered) > _SILENT_S:
-                    return
+            while not abandoned.is_set() and time.monotonic() <= deadline():
                 if self._may_start and not (exchange.has_daemon() or exchange.start_daemon()):
                     return
-                with exchange.turn:
-                    if exchange.run(urgent=True):
-                        finished.set()
-                        return
-                time.sleep(_URGENT_PERIOD_S)
+                with exchange.turn():
+                    fate = exchange.run(urgent=True)
+                if fate == "settled":
+                    tuned.set()
+                if fate != "pending":
+                    return
+                with threads.waiting():
+                    time.sleep(_URGENT_PERIOD_S)
 
         try:
-            _within(timeout, hurry)
+            if threads.have_ended():  # the caller is an exit handler that runs after ours
+                hurry()
+            else:
+                threads.start(hurry).join(timeout)
         finally:
             abandoned.set()
-        return finished.is_set() and not exchange.mismatch
+        return tuned.is_set() and not exchange.mismatch
 
     def stats(self) -> Stats:
         self._look_for_overrides()
         shapes, bypassed = list(tallies()), _native.bypass_counts()
-        untuned = sorted((t for t in shapes if t.untuned), key=lambda t: -t.missed_seconds)
-        on_trial = [t for t in shapes if t.on_trial and not t.untuned]
+        untuned = []
+        for tally in sorted((t for t in shapes if t.untuned), key=lambda t: -t.missed_seconds):
+            with contextlib.suppress(BadInput):  # the exchange warns of a shape that is refused
+                untuned.append(Untuned(problem_of(tally), tally.missed_calls, tally.missed_seconds))
+        to_come = [t for t in shapes if (t.untuned or t.on_trial) and not self._pinned]
         return Stats(
             tuned_calls=sum(t.tuned_calls for t in shapes),
             default_calls=sum(bypassed),
@@ -222,11 +266,13 @@ class Session:
             tuned_s=sum(t.tuned_seconds for t in shapes),
             default_s=sum(t.missed_seconds + t.default_seconds for t in shapes),
             saved_s=max(sum(t.saved_seconds for t in shapes), 0),
-            untuned=[Untuned(problem_of(t), t.missed_calls, t.missed_seconds) for t in untuned],
+            untuned=untuned,
             mismatch=self._exchange.mismatch if self._exchange else [],
             elapsed_s=time.clock_gettime(time.CLOCK_BOOTTIME) - host.process_began(),
             trial_s=_native.trial_seconds(),
-            on_trial=len(on_trial),
-            to_come_s=sum(t.missed_seconds + t.default_seconds for t in (*untuned, *on_trial)),
+            on_trial=sum(not t.untuned for t in to_come),
+            to_come_s=sum(t.missed_seconds + t.default_seconds for t in to_come),
             uncovered_calls=_native.uncovered_calls(),
+            pinned=self._pinned is not None,
+            unfit=self._pinned.unfit() if self._pinned else [],
         )

@@ -22,8 +22,8 @@ class Source(ABC):
         """The shapes that have no rule, costliest first."""
 
     @abstractmethod
-    def miss(self, shape: int) -> Miss:
-        """For a shape that `untuned` has just listed."""
+    def miss(self, shape: int) -> Miss | None:
+        """For a shape that `untuned` has just listed. None if its counts were reset meanwhile."""
 
     def uses(self) -> dict[int, Use]:
         """For each shape, since the process began."""
@@ -64,10 +64,14 @@ class Hooked(Source):
 
     def untuned(self) -> list[int]:
         self._notice_workspace()
+        return self.without_rules()
+
+    def without_rules(self) -> list[int]:
+        """As `untuned`, without touching a GPU, which a forked child must not."""
         return _native.untuned_shapes(self._gpu)
 
-    def miss(self, shape: int) -> Miss:
-        return miss_of(_native.tallies(shape, 1)[0], self._workspaces)
+    def miss(self, shape: int) -> Miss | None:
+        return next((miss_of(tally, self._workspaces) for tally in _native.tallies(shape, 1)), None)
 
     def uses(self) -> dict[int, Use]:
         return {

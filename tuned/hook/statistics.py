@@ -7,6 +7,7 @@ from typing import get_args
 
 import msgspec
 
+from tuned.hook import notes
 from tuned.problem import Problem
 from tuned.protocol import Reason
 from tuned.units import counted, duration
@@ -29,7 +30,8 @@ class Stats(msgspec.Struct, frozen=True):
     default_s: float = 0
     """In calls that were untuned, or that the default wins. Others are not timed."""
     saved_s: float = 0
-    """From timing the default beside each winner, on the program's own calls."""
+    """From timing the default beside each winner, on the program's own calls. If `pinned`, from
+    the file's time for the default."""
     untuned: list[Untuned] = []
     """Costliest first."""
     mismatch: list[str] = []
@@ -44,6 +46,10 @@ class Stats(msgspec.Struct, frozen=True):
     """Spent in the default on shapes that are untuned or on trial: a later run may save some."""
     uncovered_calls: int = 0
     """Those that the reproducible mode had to leave to PyTorch, and whose bits may vary."""
+    pinned: bool = False
+    """Its winners are a file's, so nothing is to come, and the default is not timed beside them."""
+    unfit: list[str] = []
+    """Where that file does not fit the program, and what to do."""
 
     @classmethod
     def total(cls, parts: Sequence["Stats"]) -> "Stats":
@@ -55,25 +61,36 @@ class Stats(msgspec.Struct, frozen=True):
                 so_far = untuned.get(shape.problem, Untuned(shape.problem, 0, 0))
                 calls, seconds = so_far.calls + shape.calls, so_far.seconds + shape.seconds
                 untuned[shape.problem] = Untuned(shape.problem, calls, seconds)
-        parts = [part for part in parts if part.tuned_calls + part.default_calls or part.mismatch]
-        sums = set(cls.__struct_fields__) - {"bypassed", "untuned", "mismatch"}
+        unfit = list(dict.fromkeys(line for part in parts for line in part.unfit))
+        counting = [p for p in parts if p.tuned_calls + p.default_calls or p.mismatch]
+        pinned = bool(parts) and all(part.pinned for part in counting or parts)
+        sums = set(cls.__struct_fields__) - {"bypassed", "untuned", "mismatch", "pinned", "unfit"}
         return cls(
-            **{name: sum(getattr(part, name) for part in parts) for name in sums},
+            **{name: sum(getattr(part, name) for part in counting) for name in sums},
             bypassed=dict(bypassed),
             untuned=sorted(untuned.values(), key=lambda shape: -shape.seconds),
             mismatch=list(dict.fromkeys(line for part in parts for line in part.mismatch)),
+            pinned=pinned,
+            unfit=unfit,
         )
+
+    def _saving(self) -> str:
+        about = f"about {duration(self.saved_s)}" if self.saved_s else ""
+        if not self.pinned:
+            return f"saved {about or 'nothing yet'}"
+        if not self.tuned_calls:
+            return "saved nothing"
+        return "time saved: not measured" + (about and f" ({about} by the file's times)")
 
     def __str__(self) -> str:
         calls = self.tuned_calls + self.default_calls
         if calls == 0:
-            return "no matrix multiply reached the hook"
+            return "\n  ".join(["no matrix multiply reached the hook", *self.unfit])
         # By the time that stock PyTorch would have taken, so that a faster kernel counts no less.
         replaced = self.tuned_s + self.saved_s
         lines = [
             f"hit rate {self.tuned_calls / calls:.0%} of {counted(calls, 'call')}, "
-            f"{replaced / (replaced + self.default_s or 1):.0%} by time; "
-            f"saved {f'about {duration(self.saved_s)}' if self.saved_s else 'nothing yet'}"
+            f"{replaced / (replaced + self.default_s or 1):.0%} by time; {self._saving()}"
         ]
         if self.elapsed_s:
             covered_s = self.tuned_s + self.default_s
@@ -81,7 +98,12 @@ class Stats(msgspec.Struct, frozen=True):
                 f"{min(covered_s / self.elapsed_s, 1):.0%} of the program's "
                 f"{duration(self.elapsed_s)} was in operators that we cover"
             )
-        if self.untuned or self.on_trial:
+        if self.pinned and self.untuned:
+            lines.append(
+                f"not in the pinned file: {counted(len(self.untuned), 'shape')}, on which the "
+                f"default took {duration(sum(shape.seconds for shape in self.untuned))}"
+            )
+        elif self.untuned or self.on_trial:
             lines.append(
                 f"still to come: {counted(len(self.untuned) + self.on_trial, 'shape')} untuned or "
                 f"on trial, on which the default took {duration(self.to_come_s)}"
@@ -97,11 +119,10 @@ class Stats(msgspec.Struct, frozen=True):
                 f"  {shape.problem}: {counted(shape.calls, 'call')}, {duration(shape.seconds)}"
             )
         lines += [f"differs from the daemon in {line}" for line in self.mismatch]
-        return "\n  ".join(lines)
+        return "\n  ".join(lines + self.unfit)
 
 
 def summary_of(folder: Path, as_json: bool) -> str:
     """Of what the processes of one `run` have left in its folder."""
-    parts = [msgspec.json.decode(file.read_bytes(), type=Stats) for file in folder.glob("*.json")]
-    total = Stats.total(parts)
+    total = Stats.total(notes.read(folder, notes.STATS, Stats))
     return msgspec.json.encode(total).decode() if as_json else f"gemm-tuned: {total}"

@@ -1,5 +1,7 @@
 """The rules that this process holds, and the misses that it has counted."""
 
+import ctypes
+import functools
 import os
 import threading
 from collections import defaultdict
@@ -12,7 +14,14 @@ from tuned.errors import TunedError
 from tuned.hook.warn import warn_once
 from tuned.machine.files import file_stamp
 from tuned.native import gpu_code
-from tuned.native.bridge import PRECISIONS, _native, libraries_of, native_of, problem_of
+from tuned.native.bridge import (
+    OPENBLAS_TIMEOUT,
+    PRECISIONS,
+    _native,
+    libraries_of,
+    native_of,
+    problem_of,
+)
 from tuned.native.gpus import Workspaces
 from tuned.problem import Sizes
 from tuned.protocol import Judged, Miss, Rule
@@ -22,6 +31,8 @@ CPU = -1
 """In place of a GPU's ordinal."""
 _PAGE = 500
 """The most rules or shapes for one native call, which holds the GIL."""
+_OWN_THREADS = 1
+"""From openblas_get_parallel(): neither a single thread, nor OpenMP's."""
 
 
 def tallies() -> Iterator[_native.Tally]:
@@ -88,6 +99,25 @@ def miss_of(tally: _native.Tally, workspaces: Workspaces | None = None) -> Miss:
     )
 
 
+@functools.cache
+def _would_spin(library: str) -> bool:
+    """Whether its threads would hold the cores after each call, which no timing of the call shows.
+    Only a variable prevents that, and setting one can crash a thread that is reading another."""
+    name, value = OPENBLAS_TIMEOUT
+    if name in os.environ:
+        return False
+    loaded = ctypes.CDLL(library)
+    if not hasattr(loaded, "openblas_get_parallel"):
+        return False
+    if loaded.openblas_get_parallel() != _OWN_THREADS or loaded.openblas_get_num_threads() == 1:
+        return False
+    warn_once(
+        f"the winners from {library} are left out, because its threads would spin on PyTorch's "
+        f"cores after each call. Start the program with {name}={value} to use them."
+    )
+    return True
+
+
 class _Held(msgspec.Struct, gc=False):
     """Out of the garbage collector's sight: many objects would bring on a full collection."""
 
@@ -135,11 +165,11 @@ class Table:
         here = self._workspaces[gpu]._asdict() if gpu in self._workspaces else {}
         return all(getattr(mode, name) in (None, here.get(name)) for name in Workspaces._fields)
 
-    def _is_as_loaded(self, library: str) -> bool:
+    def _may_load(self, library: str) -> bool:
         """A process keeps the code that it loaded first, whatever becomes of the file."""
         stamp = file_stamp(library)
         if self._stamps.setdefault(library, stamp) == stamp:
-            return True
+            return not _would_spin(library)
         warn_once(f"{library} has changed, so its new winners are left out until the next run.")
         return False
 
@@ -157,13 +187,12 @@ class Table:
                 continue
             loadable = loadable or libraries_of(libraries)
             staged = 0
-            if not self.frozen and (
-                rule.winner not in libraries or self._is_as_loaded(libraries[rule.winner])
-            ):
-                try:
+            try:
+                library = libraries.get(rule.winner)
+                if not self.frozen and (library is None or self._may_load(library)):
                     staged = _native.stage(_native_rule(rule, gpu, libraries), loadable)
-                except RuntimeError as error:
-                    warn_once(f"a winner is left out: {error}")
+            except Exception as error:  # the rules after it must still arrive
+                warn_once(f"a winner is left out: {error}")
             self._rules[gpu][rule.key] = _Held(msgspec.msgpack.encode(rule), rule.mode, staged)
             self._stale = True
 

@@ -21,6 +21,9 @@ from tuned.results import Environment
 __all__ = ["_native"]
 
 PRECISIONS: Final = ("ieee", "tf32", "bf16")
+OPENBLAS_TIMEOUT: Final = ("OPENBLAS_THREAD_TIMEOUT", "4")
+"""A variable that OpenBLAS reads as it is loaded. Without it, its threads spin after each call, on
+the cores that torch's need next."""
 _TORCH_CAPABILITIES = {"avx512": "AVX512", "avx2": "AVX2"}
 """By the first of these families that the processor has."""
 INT4_PACKINGS = {"AVX512": (64, True), "AVX2": (32, True)}
@@ -135,9 +138,6 @@ def problem_of(tally: _native.Tally) -> Problem:
 
 def libraries_of(configured: dict[str, str]) -> list[_native.Library]:
     """The user's libraries, and the BLAS inside torch."""
-    if configured:
-        # OpenBLAS's threads otherwise spin after each call, on the cores that torch's need next.
-        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     inside = torch_folder() / "lib" / "libtorch_cpu.so"
     users = [_native.Library(name, path, True) for name, path in configured.items()]
     return [*users, _native.Library("torch_blas", str(inside), False)]

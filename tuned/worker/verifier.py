@@ -3,7 +3,15 @@
 A light worker has only this, and so starts in a fraction of the time that importing torch takes.
 """
 
-from tuned.native.bridge import _native, expected_cpu_environment, libraries_of, native_of
+import os
+
+from tuned.native.bridge import (
+    OPENBLAS_TIMEOUT,
+    _native,
+    expected_cpu_environment,
+    libraries_of,
+    native_of,
+)
 from tuned.orders import Check, Ready, Tune
 from tuned.problem import Problem
 from tuned.results import DEFAULT, Result, largest_of
@@ -17,6 +25,12 @@ def _native_for(order: Tune | Check, problem: Problem) -> _native.Problem:
     native = native_of(problem)
     native.reproducible = order.mode.reproducible
     return native
+
+
+def _libraries(order: Tune | Check) -> list[_native.Library]:
+    if order.libraries:
+        os.environ.setdefault(*OPENBLAS_TIMEOUT)
+    return libraries_of(order.libraries)
 
 
 class CpuVerifier(Tuner):
@@ -36,13 +50,13 @@ class CpuVerifier(Tuner):
             _native_for(order, problem),
             self.threads_for(order),
             rotation_bytes,
-            libraries_of(order.libraries),
+            _libraries(order),
             self.baseline_for(order),
             self.marker,
         )
 
     def candidates(self, order: Tune, bench: _native.Bench) -> list[str]:
-        threads, libraries = self.threads_for(order), libraries_of(order.libraries)
+        threads, libraries = self.threads_for(order), _libraries(order)
         return _native.candidate_names(
             _native_for(order, order.problem), threads, libraries, order.hints
         )

@@ -8,6 +8,17 @@ from importlib.util import find_spec, module_from_spec
 from types import ModuleType
 
 
+def _note(name: str, text: str = "") -> None:
+    """So that `run --tune` can say why it has no shapes. See ../notes.py."""
+    if os.environ.get("GEMM_TUNED_RUN_TUNE"):
+        try:
+            path = f"{os.environ['GEMM_TUNED_RUN']}/{name}"
+            with open(path, "w", encoding="utf-8", errors="replace") as file:  # noqa: PTH123
+                file.write(text)
+        except (OSError, KeyError):
+            return  # a process may outlive `run`
+
+
 def _start_daemon() -> None:
     """Importing torch leaves time, and cores, for that."""
     if os.environ.get("GEMM_TUNED_RUN_RESULTS"):
@@ -27,7 +38,8 @@ def _enable() -> None:
 
         results = os.environ.get("GEMM_TUNED_RUN_RESULTS") or None
         freezes = os.environ.get("GEMM_TUNED_RUN_FREEZE")
-        if results or freezes or is_reproducible:  # these are about every call, from the first
+        # These are about every call, from the first.
+        if results or freezes or is_reproducible or os.environ.get("GEMM_TUNED_RUN_TUNE"):
             tuned.hook.enable(results=results)
         else:
             tuned.hook._enable_beside()
@@ -37,9 +49,11 @@ def _enable() -> None:
         if is_reproducible:  # an exception could be caught, and the program would then run on
             print(f"gemm-tuned: error: {error}", file=sys.stderr, flush=True)
             os._exit(1)
+        trouble = f"cannot be used from {sys.executable} ({error})"
+        advice = "Install gemm-tuned there"
+        _note(f"{os.getpid()}.obstacle", f"the hook {trouble}. {advice}")
         print(
-            f"gemm-tuned: cannot be used from {sys.executable} ({error}), so the program runs as "
-            "stock PyTorch. Install gemm-tuned there.",
+            f"gemm-tuned: {trouble}, so the program runs as stock PyTorch. {advice}.",
             file=sys.stderr,
         )
 
@@ -63,6 +77,7 @@ class _AfterTorch:
             def execute_then_enable(module: ModuleType) -> None:
                 _start_daemon()
                 execute(module)
+                _note("saw-torch")
                 _enable()
 
             spec.loader.exec_module = execute_then_enable  # type: ignore[method-assign]
@@ -78,5 +93,6 @@ def _run_the_one_we_hide() -> None:
 
 
 if os.environ.get("GEMM_TUNED_RUN"):
+    _note("saw-python")
     sys.meta_path.insert(0, _AfterTorch())
 _run_the_one_we_hide()
