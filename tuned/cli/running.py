@@ -2,49 +2,47 @@
 
 import os
 import signal
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-_FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGINT)
-
-
-def _terminal_tells_the_program(number: int) -> bool:
-    """Ctrl-C reaches the whole foreground group, and must not arrive twice."""
-    if number != signal.SIGINT:
-        return False
-    try:
-        with Path("/dev/tty").open("rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
+from tuned.cli.relay import Program
 
 
 def _tune_afterwards(folder: Path, quiet: bool) -> bool:
-    """Whether every shape was tuned."""
+    """Whether every shape has a result."""
     from tuned.cli.output import complain, progress_bar
     from tuned.errors import TunedError
     from tuned.hook import afterwards
     from tuned.units import counted
 
+    obstacles = afterwards.obstacles(folder)
     try:
         with progress_bar("Tuning the program's shapes") as bar:
             task = bar.add_task("")
-            fates = afterwards.tune(
+            outcome = afterwards.tune(
                 folder, lambda done, of: bar.update(task, completed=done, total=of)
             )
     except TunedError as error:
         complain(f"error: the program's shapes were not tuned: {error}")
         return False
-    if fates["failed"]:
-        failed = counted(fates["failed"], "shape")
+    if not quiet and outcome.tuned:
+        complain(f"gemm-tuned: tuned {counted(outcome.tuned, 'more shape')} for the next run")
+    elif not (quiet or obstacles or any(outcome)):
+        complain("gemm-tuned: the hook saw no shape that is left to tune")
+    if outcome.provisional:
+        complain(
+            f"gemm-tuned: the device was busy, so {counted(outcome.provisional, 'shape')} got only "
+            "a provisional result. For a full race, run `gemm-tuned wait` when it is idle"
+        )
+    if outcome.failed:
+        failed = counted(outcome.failed, "shape")
         complain(
             f"error: {failed} could not be tuned. See `gemm-tuned health`, and the daemon's log"
         )
-    elif not quiet:
-        complain(f"gemm-tuned: tuned {counted(fates['settled'], 'more shape')} for the next run")
-    return not fates["failed"]
+    for obstacle in obstacles:
+        complain(f"error: --tune could not do its work: {obstacle}")
+    return not (outcome.failed or obstacles)
 
 
 def run(
@@ -68,28 +66,24 @@ def run(
             "GEMM_TUNED_RUN_REPRODUCIBLE": "1" if reproducible else "",
         }
         try:
-            program = subprocess.Popen(command, env=environment, close_fds=False)
+            program = Program(command, environment)
         except OSError as error:
             from tuned.cli.output import complain
 
             complain(f"error: cannot run {command[0]}: {error.strerror}")
             return 127 if isinstance(error, FileNotFoundError) else 126
-
-        def forward(number: int, frame: object) -> None:
-            if not _terminal_tells_the_program(number):
-                program.send_signal(number)
-
-        usual = {number: signal.signal(number, forward) for number in _FORWARDED}
         from tuned.hook.statistics import summary_of
 
         status = program.wait()
-        if not quiet:
-            print(summary_of(Path(folder), as_json), file=sys.stderr, flush=True)
+        summary = "" if quiet else summary_of(Path(folder), as_json)
+        if summary and not as_json:
+            print(summary, file=sys.stderr, flush=True)
         if tune and status == 0:
-            for number, handler in usual.items():
-                signal.signal(number, handler)
             try:
+                program.release()
                 status = 0 if _tune_afterwards(Path(folder), quiet or as_json) else 1
             except KeyboardInterrupt:
                 status = -signal.SIGINT
+        if summary and as_json:  # last, where a script looks for it
+            print(summary, file=sys.stderr, flush=True)
     return status if status >= 0 else 128 - status
