@@ -227,7 +227,7 @@ class Client:
 
     def wait_for_all(self, timeout: float | None = None) -> Iterator[protocol.Progress]:
         """Has all queued work done now, and yields how far it is, a few times a second. The last
-        says whether it `finished` in time. What is queued by then goes on."""
+        says whether it `finished` in time, and how many jobs `failed`. What is queued goes on."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         latest, losses = protocol.Progress(), 0
         while True:
@@ -347,8 +347,11 @@ class Client:
             return sum(self._add(environment, each, foreign) for each in halves)
         return self._call("POST", "/v1/results", protocol.Added, msgspec.Raw(body)).added
 
-    def verify(self, bundle: protocol.Bundle) -> Iterator[int]:
-        """Has added results verified now, instead of at their first use. Yields how many are."""
+    def verify(
+        self, bundle: protocol.Bundle, *, on_failure: Callable[[Result], object] | None = None
+    ) -> Iterator[int]:
+        """Has added results verified now, instead of at their first use. Yields how many have been
+        dealt with. `on_failure` hears of each that could not be, and so stays unused."""
         for first in range(0, len(bundle.results), _VERIFY_CHUNK):
             results = bundle.results[first : first + _VERIFY_CHUNK]
             misses = [
@@ -371,6 +374,9 @@ class Client:
                 if done == len(misses):
                     break
                 time.sleep(0.2)
+            for result, fate in zip(results, fates, strict=True):
+                if fate == "failed" and on_failure:
+                    on_failure(result)
 
     def relay(self, news: protocol.Remote) -> None:
         """Passes on faults and quarantines from other nodes."""

@@ -240,3 +240,27 @@ def test_results_with_no_times_are_listed_reported_and_exported(other_site, site
     imported = {result.key: result for result in site.client().results()}
     assert waiting not in imported
     assert (imported[judged].winner, imported[judged].live) == (KERNEL, [])
+
+
+@pytest.mark.slow
+def test_export_says_when_it_ships_provisional_results_and_fails_with_none_to_ship(site):
+    site.configure(background={"patience_s": 3600}, memory={"reserve_mb": 2**20})  # no revisits
+    site.serve()
+    file = site.folder / "results.json"
+    plant(site, Problem.linear(6, 8, 8), **ON_TRIAL)
+    assert "1 result still on trial" in site.run("export", file, status=1).stderr
+    assert not file.exists()
+    plant(site, Problem.linear(6, 8, 16), **RACED)
+    assert "provisional" not in site.run("export", file).stderr
+    plant(site, Problem.linear(6, 8, 24), **RACED, provisional=True)
+    plant(site, Problem.linear(6, 8, 32), **ON_TRIAL, live=[MINE])
+    assert "2 of 3 results had no race on an idle device" in site.run("export", file).stderr
+
+
+@pytest.mark.slow
+def test_import_says_what_it_could_not_verify(served, site):
+    plant(served, Problem.linear(6, 136, 8), **RACED)
+    served.run("export", site.folder / "results.json")
+    site.configure(cpu={"max_teraflop": 1e-9})
+    said = site.run("import", site.folder / "results.json").stderr
+    assert "could not be verified here" in said and "gemm-tuned explain" in said

@@ -94,5 +94,6 @@ def test_arguments_that_are_not_utf_8(served):
     odd = os.fsdecode(b"\xff")
     for arguments in (["forget", odd], ["tune", "1x1x1", "--device", odd], ["tune", odd]):
         assert "udcff" in served.run(*arguments, status=2).stderr
+    served.run("tune", "1x8x8")
     assert served.json("export", served.folder / odd)[0]["path"].endswith("\\xff")
     assert (served.folder / odd).exists()

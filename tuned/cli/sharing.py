@@ -39,25 +39,46 @@ def _output(path: Path | None) -> contextlib.AbstractContextManager[IO[bytes]]:
     return replacing(path)
 
 
-def _decided(client: Client) -> Iterator[tuple[Environment, Result]]:
-    """The stored results that have a winner, by a race or by the verdict of programs."""
-    undecided = 0
+_FILL = "Tune first, as with `gemm-tuned run --tune`, with the same GEMM_TUNED_STATE_DIR"
+
+
+def _decided(
+    client: Client, only: Environment | None = None
+) -> Iterator[tuple[Environment, Result]]:
+    """The stored results that have a winner, by a race or by the verdict of programs. Raises if
+    there are none, since a file of none would pass for one that speeds a program up."""
+    decided = undecided = provisional = 0
     for environment, stored in client.placed_results():
+        if only and environment != only:
+            continue
         if (result := stored.as_judged()).best_us is None:
             undecided += 1
         else:
+            decided += 1
+            provisional += result.provisional or result.is_unraced
             yield environment, result
     if undecided:
         complain(
             f"left out {counted(undecided, 'result')} still on trial: `gemm-tuned wait` has them "
             "measured now"
         )
+    if not decided:
+        whose = f" for {only.device}" if only else ""
+        raise Refused(f"there are no results{whose}, so nothing was written. {_FILL}", "no_results")
+    if provisional:
+        complain(
+            f"{provisional:,} of {counted(decided, 'result')} had no race on an idle device, and "
+            f"{'is' if provisional == 1 else 'are'} provisional: run `gemm-tuned wait` when it is "
+            "idle, and export again"
+        )
 
 
 def _untuned_lines(client: Client) -> list[str]:
-    seen = [result.problem for result in client.results()]
+    seen = [result.problem for result in client.results()] + [job.problem for job in client.jobs()]
+    if not seen:
+        raise Refused(f"no shape has been seen, so nothing was written. {_FILL}", "no_results")
     lines: dict[str, None] = {}
-    for problem in seen + [job.problem for job in client.jobs()]:
+    for problem in seen:
         try:
             lines[tunableop.key_of(problem)] = None
         except BadInput as error:
@@ -73,7 +94,7 @@ def _tunableop_file(client: Client, here: Environment) -> str:
             f"torch {here.torch.split()[0]} cannot load cuBLASLt's kernels from a file: tune under "
             "torch 2.14 or later, or use `gemm-tuned run`"
         )
-    winners = [r for home, r in _decided(client) if home == here and r.winner != DEFAULT]
+    winners = [r for _, r in _decided(client, here) if r.winner != DEFAULT]
     rows = [
         (r.problem, r.winner or "", r.best_us or 0)
         for r in winners
@@ -109,6 +130,8 @@ def export(
             lines = _untuned_lines(client)
             count = len(lines)
             out.write("".join(f"{line}\n" for line in lines).encode())
+    if not count:
+        complain("The file has no rows: nothing that is stored can be given to TunableOp.")
     if path and str(path) != "-":
         if as_json:
             print_json({"path": paths.shown(path), "exported": count})
@@ -143,10 +166,16 @@ def _add(client: Client, pieces: Iterable[EncodedBundle]) -> tuple[int, dict[Env
 def _verify(client: Client, pieces: Iterable[Bundle], total: int) -> None:
     with progress_bar("verifying") as bar:
         task, before = bar.add_task("", total=total), 0
+        failed: list[Result] = []
         for piece in pieces:
-            for done in client.verify(piece):
+            for done in client.verify(piece, on_failure=failed.append):
                 bar.update(task, completed=before + done)
             before += len(piece.results)
+    if failed:
+        complain(
+            f"{counted(len(failed), 'result')} could not be verified here, and will not be used, "
+            f"such as {failed[0].problem}. `gemm-tuned explain {failed[0].key}` says why"
+        )
 
 
 @commands.command("import")
