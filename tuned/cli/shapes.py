@@ -22,14 +22,15 @@ def _pair(help: str) -> Any:
 def _defaults(
     *,
     op: Annotated[
-        Op,
+        Op | None,
         typer.Option(
             case_sensitive=False,
             help="linear is x[m,k] @ w[n,k].T; mm is a[m,k] @ b[k,n]; mv is a[m,k] @ x[k], with "
             "an n of 1; attention has m queries, n keys and a head size of k; a convolution has "
-            "an input that is m high or long, with k channels in and n out.",
+            "an input that is m high or long, with k channels in and n out. Without it, "
+            "linear.",
         ),
-    ] = "linear",
+    ] = None,
     dtype: Annotated[
         str,
         typer.Option(help="For shapes, and for tables without that column. int8 is torch._int_mm."),

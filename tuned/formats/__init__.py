@@ -117,6 +117,7 @@ def _recognise(name: str, text: str, defaults: Defaults) -> Findings:
         except BadInput:
             if not verbose.occurs(text):
                 raise
+    defaults.check_for_multiplies(name)
     return verbose.read(lines, defaults)
 
 
@@ -136,9 +137,11 @@ def _by_first_known_line(name: str, text: str, lines: list[str], defaults: Defau
                 raise BadInput(f'{name} is JSON with no "problem" in it. `tune` reads {_KNOWN}')
             return json_lines.read(lines, defaults)
         if reader := tunableop.reader(line, defaults):
+            defaults.check_for_multiplies(name)
             start = index if "validator" in line.lower() else 0
             return by_line(enumerate(lines[start:], start + 1), reader)
         if bench.is_command(line):
+            defaults.check_for_multiplies(name)
             return bench.read(lines)
         if header := table.header_at(lines, index):
             return table.read(lines, header, defaults)

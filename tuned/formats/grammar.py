@@ -42,7 +42,8 @@ def by_line(lines: Iterable[tuple[int, str]], read: LineReader) -> Findings:
 
 
 class Defaults(NamedTuple):
-    op: Op = "linear"
+    op: Op | None = None
+    """None is linear, unless the input shows that it may be something else."""
     dtype: str = "float32"
     batch: int = 1
     bias: bool = False
@@ -63,7 +64,24 @@ class Defaults(NamedTuple):
     def fields(self) -> dict[str, Any]:
         """Of a Problem, less those that were not given."""
         given = self._asdict().items()
-        return {name: value for name, value in given if value is not None and value is not False}
+        return {"op": "linear"} | {
+            name: value for name, value in given if value is not None and value is not False
+        }
+
+    @property
+    def is_linear(self) -> bool:
+        return self.op in (None, "linear")
+
+    def check_for_multiplies(self, source: str) -> None:
+        """Raises BadInput if these ask for another operator, which that source cannot list."""
+        options = [name for name in self.fields() if name not in ("op", "dtype", "batch", "bias")]
+        if not self.is_linear and self.op != "mm":
+            options.insert(0, f"op {self.op}")
+        if options:
+            raise BadInput(
+                f"{source} lists only whole multiplies, and --{options[0].replace('_', '-')} "
+                "cannot change them: tune it without that option"
+            )
 
     def problem(self, m: int, n: int, k: int) -> Problem:
         return Problem(m=m, n=n, k=k, **self.fields())

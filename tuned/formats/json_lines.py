@@ -35,6 +35,10 @@ def read(lines: list[str], defaults: Defaults) -> Findings:
             yield number, BadInput(f"{text[:60]!r} is not a whole JSON value: {error}")
             continue
         if isinstance(document, dict) and "problems" in document:
+            if astray := _FIELDS.intersection(document):
+                advice = "move it into each problem"
+                yield number, BadInput(f'"{min(astray)}" stands beside "problems": {advice}')
+                continue
             document = document["problems"]
         many = isinstance(document, list)
         for position, item in enumerate(document if many else [document], 1):

@@ -52,7 +52,10 @@ class Operator(ABC):
             if value is not False:
                 if problem.op in owner.split() or name == "group_size":
                     raise BadInput(f"{self.name} takes no {name}: leave it out")
-                raise BadInput(f"{name} is for {owner}, and the op is {problem.op}: leave it out")
+                raise BadInput(
+                    f"{name} is for {owner}, and the op is {problem.op}: "
+                    "give that op, or leave it out"
+                )
             if name != "bias":
                 assign(problem, **{name: UNSET})
 

@@ -58,7 +58,7 @@ def problem(record: str, defaults: Defaults) -> Problem | None:
     transa, transb = values[:2]
     packed = {"a": transa == "p", "b": transb == "p", "c": False}
     blas = Blas(
-        (defaults.op == "linear" if packed["a"] else transa != "n", transb in "tc"),
+        (defaults.is_linear if packed["a"] else transa != "n", transb in "tc"),
         *(number("m"), number("n"), number("k"), number("batch") if "batch" in given else 1),
         tuple(None if packed[name] else number(f"ld{name}") for name in "abc"),
         tuple(number(f"stride{name}") if "batch" in given else None for name in "abc"),

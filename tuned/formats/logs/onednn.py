@@ -143,7 +143,7 @@ def _matmul(
     by_columns = by_rows[:-2] + by_rows[-1] + by_rows[-2]
     views = []
     for role, shape in ("src", left), ("wei", right), ("dst", [*batches, left[-2], right[-1]]):
-        is_weight = role == "wei" and defaults.op == "linear"
+        is_weight = role == "wei" and defaults.is_linear
         steps = tensors[role].steps(shape, by_columns if is_weight else by_rows)
         if role in leading:
             steps = [leading[role], 1] if tensors[role].order == "ab" else [1, leading[role]]

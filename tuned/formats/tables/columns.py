@@ -8,18 +8,18 @@ shows which is meant.
 import functools
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple, get_args, get_origin
+from typing import NamedTuple, get_args, get_origin
 
 import msgspec
+from msgspec import UNSET
 
 from tuned.errors import BadInput
 from tuned.formats import cells
 from tuned.formats.grammar import Defaults
-from tuned.formats.tables import cutlass
+from tuned.formats.tables import cutlass, operators
+from tuned.formats.tables.operators import OFF, Cell, Own, Settings
 from tuned.operators.description import ATTENTION_OPTIONS, CONV_OPTIONS
 from tuned.problem import FLOAT8, Op, Problem
-
-Settings = dict[str, Any]
 
 
 class Column(NamedTuple):
@@ -27,6 +27,8 @@ class Column(NamedTuple):
     """From the heading and a cell, what that says about the problem."""
     field: str | None = None
     """The one that it always gives, if any."""
+    own: Own | None = None
+    """Set if only one operator's rows have it."""
 
 
 def _giving(field: str, read: Callable[[str, str], object]) -> Column:
@@ -54,21 +56,53 @@ def _tf32(name: str, text: str) -> Settings:
 
 
 def _scaling(name: str, text: str) -> Settings:
-    if _MEASUREMENT.fullmatch(text) or text.lower() in _OFF:
+    if _MEASUREMENT.fullmatch(text) or text.lower() in OFF:
         return {}
     return {"scaling": _plain(text).removeprefix("per").removesuffix("wise")}
 
 
 def _weights(name: str, text: str) -> Settings:
     """Other cells under that heading may count a model's weights, or name their file."""
-    return {"weights": text.lower()} if text.lower() in ("int8", "int4") else {}
+    plain = _unqualified(text)
+    if bits := re.fullmatch(r"(?:q?int|[si])([48])", plain):
+        return {"weights": f"int{bits[1]}"}
+    if _QUANTIZED.fullmatch(plain):
+        return _quantized(name, text)
+    same_type = _other_type(name, text)
+    return {"weights": UNSET} | same_type if same_type or plain in OFF else {}
+
+
+def _quantized(name: str, text: str) -> Settings:
+    plain = _unqualified(text).rpartition(".")[2]
+    is_plain = plain in OFF or re.fullmatch(r"(b?f|fp|b?float)?(16|32|64)|half", plain)
+    return {} if is_plain else {_QUANTIZED_BY + name: text}
+
+
+def _unqualified(text: str) -> str:
+    return _NAMESPACE.sub("", text.lower())
 
 
 def _op_or_type(name: str, text: str) -> Settings:
-    if op := _OPS.get(text.lower()):
+    plain = _unqualified(text)
+    if op := _OPS.get(plain):
         return {"op": op}
+    if _SOME_CONVOLUTION.search(plain):
+        return {_KIND + name: text}
     is_type = cells.names_a_type(text) and (name.lower().startswith("prec") or not text.isdigit())
-    return {"dtype": cells.dtype(name, text)} if is_type else {}
+    if is_type:
+        return {"dtype": cells.dtype(name, text)}
+    if _QUANTIZED.fullmatch(plain) and not text.isdigit():
+        return _quantized(name, text)
+    return operators.memory_format(name, text)
+
+
+def _layout(name: str, text: str) -> Settings:
+    if re.fullmatch(r"[ntrc]{1,3}|(row|col(umn)?).*|true|yes", text.lower()):
+        raise BadInput(
+            f"{name} is {text[:40]!r}, which is a layout: give an op column, or a_strides and "
+            "b_strides"
+        )
+    return operators.memory_format(name, text)
 
 
 def _operand(name: str, text: str) -> Settings:
@@ -97,43 +131,30 @@ def _only(plain: str, advice: str) -> Column:
 
 
 _SAME_TYPE = "the type of "
-_OFF = ("none", "no", "n", "false", "f", "0", "-")
-_OPS = {op: op for op in get_args(Op)} | {"bmm": "mm", "sdpa": "attention", "addmv": "mv"}
-# Beside another op, a column such as "heads", "width" or "kernel" only describes the model or run.
-_OWN_COLUMNS = {
-    "attention": ATTENTION_OPTIONS,
-    "conv1d": CONV_OPTIONS,
-    "conv2d": CONV_OPTIONS,
-    "int4": ("group_size",),
-}
+_KIND = "the kind in "
+_QUANTIZED_BY = "quantized by "
+_NAMESPACE = re.compile(r"^(aten::|torch\.)?(nn\.)?(functional\.)?")
+_OPS = {op: op for op in get_args(Op)} | {"bmm": "mm", "addmv": "mv"}
+_OPS |= dict.fromkeys(("sdpa", "scaled_dot_product_attention", "flash_attention"), "attention")
+_SOME_CONVOLUTION = re.compile(r"conv(?!er)|depthwise")
+_QUANTIZED = re.compile(r"[48]|\d[- ]?bits?|w\da\d+|(i?q|q?u?int|nf)[1-8](_\w+)?|gptq|awq|gguf")
 # A benchmark's table may have its times under "tf32", and its speed-ups under "scaling".
 _MEASUREMENT = re.compile(r"(?![01](\.0)?$)\d[\d.,]* ?[x%]?")
 _NOT_TUNED = "is not tuned: remove the column to tune the plain multiply"
 _OTHER_TYPE = Column(_other_type)
 _FIELDS = {field.name: _of_field(field) for field in msgspec.structs.fields(Problem)}
-_FIELDS["mask"] = Column(
-    lambda _, text: {} if text.lower() in _OFF else {"mask": text.lower()}, "mask"
-)
 _FIELDS["weights"] = Column(_weights, "weights")
-_FIELDS["channels_last"] = _giving("channels_last", cells.channels_last)
-_FIELDS |= {
-    name: _giving(name, cells.pair) for name in ("kernel_size", "stride", "padding", "dilation")
-}
+_READ_APART = ("tf32", "scaling", "group_size", *ATTENTION_OPTIONS, *CONV_OPTIONS)
 _TYPE = "(?:d|data)?type"
 _OUT = "(?:out|output|result|c|d)"
 # Headings are matched in lower case, without marks or spaces. The first match counts.
 _PATTERNS = {
     "tf32|(allow|use)tf32": Column(_tf32),
     "scaling|scal(e|ing)mode": Column(_scaling),
-    **{_plain(name): column for name, column in _FIELDS.items() if name not in ("tf32", "scaling")},
-    "(n|num|numattention|q|numq)heads|hq?": _FIELDS["heads"],
-    "(n|num)(kv|keyvalue)heads|hkv": _FIELDS["kv_heads"],
-    "iscausal": _FIELDS["causal"],
-    "(attn|attention|has)mask|masktype": _FIELDS["mask"],
-    "kernel|ksize": _FIELDS["kernel_size"],
-    "strides": _FIELDS["stride"],
-    "pad": _FIELDS["padding"],
-    "isbackward|bwd": _FIELDS["backward"],
+    **{heading: Column(own.read, own=own) for heading, own in operators.COLUMNS.items()},
+    **{_plain(name): column for name, column in _FIELDS.items() if name not in _READ_APART},
+    "(w|weights?)?quant(i[sz](ed|ation))?(type|mode|method|scheme)?|qtype": Column(_quantized),
+    "(w|weights?|n|num)?bits|bitwidth": Column(_quantized),
     "batch(size|count|es)|(n|num)batch(es)?": _FIELDS["batch"],
     "(has|use|with|add)bias|biasvector": _FIELDS["bias"],
     f"datatype|qdtype[aw]|(in|input|a|x|ab){_TYPE}|dtype(in|input|a|x)": _FIELDS["dtype"],
@@ -150,15 +171,16 @@ _PATTERNS = {
     "scaleab": Column(lambda name, text: {"scaled": cells.truth(name, text)}),
     "operationkind|gemmkind": _only("gemm|universal|batched|array", _NOT_TUNED),
     "activationtype|epilogue|b?preshuffle|swizzle[ab]|sparse|sparsity|grouped(gemm)?": _only(
-        "|".join([*_OFF, r"0\.0|default|dense"]), _NOT_TUNED
+        "|".join([*OFF, r"0\.0|default|dense"]), _NOT_TUNED
     ),
-    "bs|bsz|l|(num)?groups|groupcount": _only(
+    "bs|bsz|l": _only(
         r"1(\.0)?", "may be a batch: name the column batch if it is, and note if it is not"
     ),
-    "[abcd]?(layouts?|major|order)|(layout|order)[abcd]|trans|transposed?": _only(
-        r"(?!([ntrc]{1,3}|(row|col(umn)?).*|true|yes)$).*",
-        "is a layout: give an op column, or a_strides and b_strides",
+    "(num)?groups|groupcount": _only(
+        r"1(\.0)?",
+        "may be a batch: name the column batch if it is. Grouped convolutions are not tuned",
     ),
+    "[abcd]?(layouts?|major|order)|(layout|order)[abcd]|trans|transposed?": Column(_layout),
     f"(?!acc|scale|bias|kv|ind).*({_TYPE}|precision).*": _OTHER_TYPE,
 }
 _ANY = re.compile("|".join(f"(?P<c{index}>{each})" for index, each in enumerate(_PATTERNS)))
@@ -179,14 +201,14 @@ def _column(heading: str) -> Column | None:
 def columns_of(headings: list[str]) -> list[Column | None]:
     """None for a column that is ignored."""
     columns = [_column(heading) for heading in headings]
-    taken = {column.field for column in columns if column}
+    taken = {column.field or column.own for column in columns if column}
     for index, heading in enumerate(headings):
         # "M (tokens)" is M, unless another column is.
         bare = _column(_REMARK.sub("", heading))
         if (
             bare
-            and bare.field
-            and bare.field not in taken
+            and (bare.field or bare.own)
+            and (bare.field or bare.own) not in taken
             and columns[index] in (None, _OTHER_TYPE)
         ):
             columns[index] = bare
@@ -197,11 +219,11 @@ def row_reader(headings: list[str], defaults: Defaults) -> Callable[[list[str]],
     """Raises BadInput for a header under which no row can be read."""
     columns = columns_of(headings)
     every = [(i, headings[i], column) for i, column in enumerate(columns) if column]
-    owned = {field for fields in _OWN_COLUMNS.values() for field in fields}
-    used = [each for each in every if each[2].field not in owned]
+    used = [each for each in every if not each[2].own]
+    owned = [(i, name, column.own) for i, name, column in every if column.own]
     with_own = {
-        owner: used + [each for each in every if each[2].field in fields]
-        for owner, fields in _OWN_COLUMNS.items()
+        owner: [each for each in every if not each[2].own or each[2].own.owner == owner]
+        for owner in operators.OWNERS.values()
     }
     _check(headings, [(name, column.field) for _, name, column in used if column.field])
     needed = 1 + max(
@@ -213,7 +235,7 @@ def row_reader(headings: list[str], defaults: Defaults) -> Callable[[list[str]],
 
     def settings(row: list[str], used: list[tuple[int, str, Column]]) -> Settings:
         given: Settings = {}
-        for index, name, (read_cell, field) in used:
+        for index, name, (read_cell, field, _) in used:
             text = row[index] if index < len(row) else ""
             if not text and field not in ("m", "n", "k"):
                 continue
@@ -229,14 +251,18 @@ def row_reader(headings: list[str], defaults: Defaults) -> Callable[[list[str]],
         if len(row) < needed or any(row[len(headings) :]):
             raise BadInput(f"it has {len(row)} cells, and the header has {len(headings)}")
         given = settings(row, used)
-        owner = given.get("weights", defaults.weights) or given.get("op", defaults.op)
-        if owner in with_own:
+        op = given.get("op", defaults.op)
+        owner = operators.OWNERS.get(given.get("weights", defaults.weights) or op or "")
+        if owner:
             given = settings(row, with_own[owner])
-        return (
-            Problem(**usual | given)
-            if given.keys() <= _FIELDS.keys()
-            else _normalised(given, usual)
-        )
+        if owned:
+            others = [(i, name, own) for i, name, own in owned if own.owner != owner]
+            operators.check_others(
+                op, [Cell(name, row[i], own) for i, name, own in others if row[i:] and row[i]]
+            )
+        if given.keys() <= _FIELDS.keys():
+            return Problem(**usual | given)
+        return _normalised(op, given, usual)
 
     return read
 
@@ -257,8 +283,11 @@ def _check(headings: list[str], fields: list[tuple[str, str]]) -> None:
         )
 
 
-def _normalised(given: Settings, usual: Settings) -> Problem:
+def _normalised(op: str | None, given: Settings, usual: Settings) -> Problem:
     """For a row that says more than a Problem's fields: operands, scales or further types."""
+    for key, text in given.items():
+        if key.startswith(_KIND):
+            operators.check_kind(op, key.removeprefix(_KIND), text)
     fields = {key: value for key, value in given.items() if key in _FIELDS}
     if given.keys() & set("abcd"):
         problem = cutlass.problem(given, fields, usual)
@@ -266,10 +295,12 @@ def _normalised(given: Settings, usual: Settings) -> Problem:
         problem = Problem(**usual | fields)
     if given.get("scaled") and problem.dtype not in FLOAT8:
         raise BadInput(f"scales are tuned only with float8 types, and this is {problem.dtype}")
-    for key, dtype in given.items():
-        if key.startswith(_SAME_TYPE) and dtype not in (problem.dtype, problem.out_dtype):
+    for key, said in given.items():
+        if key.startswith(_QUANTIZED_BY):
+            operators.check_quantized(problem, key.removeprefix(_QUANTIZED_BY), said)
+        if key.startswith(_SAME_TYPE) and said not in (problem.dtype, problem.out_dtype):
             raise BadInput(
-                f"{key.removeprefix(_SAME_TYPE)} is {dtype}, and the problem is {problem.dtype}: "
+                f"{key.removeprefix(_SAME_TYPE)} is {said}, and the problem is {problem.dtype}: "
                 "name the column dtype, b_dtype or out_dtype, or remove it"
             )
     return problem
