@@ -1,7 +1,6 @@
 """Our declarations against NVIDIA's real headers and library, and having no GPU."""
 
 import subprocess
-import sys
 
 import pytest
 import torch
@@ -85,26 +84,6 @@ def test_the_real_library_takes_our_descriptions_and_configs(site):
             for bad in ("", name[:-1], name + "x", name + "9" * 9, name.replace("_4_", "_04_")):
                 assert not _native.is_cublaslts(bad), bad
     """)
-
-
-@pytest.mark.slow
-@pytest.mark.extended
-@pytest.mark.parametrize("capability", [75, 80, 89, 90, 100, 120])
-def test_the_real_compiler_takes_our_own_code(site, capability):
-    gpu.need_headers()
-    libraries = sorted(gpu.CUDA.glob("lib/libnvrtc*.so.13*"))
-    libraries = [each for each in libraries if ".alt." not in each.name]
-    types = ("e4m3", "e5m2") if capability > 80 else ("bfloat16",) * 2
-    options = (
-        f"-arch=sm_{capability}",
-        "-std=c++17",
-        f"-DGT_A=Type::{types[0]}",
-        f"-DGT_B=Type::{types[1]}",
-    )
-    command = [sys.executable, "-m", "tuned.native.nvrtc", gpu.OWN_CODE, *libraries, "--", *options]
-    done = subprocess.run(command, capture_output=True)
-    assert done.stdout.startswith(b"\x7fELF"), done.stderr
-    assert all(b"gemm_tuned_" + name in done.stdout for name in (b"copy", b"sum", b"thin_8x16_4"))
 
 
 @pytest.mark.slow

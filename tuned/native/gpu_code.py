@@ -1,11 +1,13 @@
 """Our own code for NVIDIA's GPUs (csrc/cuda/device): compiled at its first use, and cached.
 
-The compiler is the NVRTC that torch has loaded, so no CUDA toolkit is needed.
+The compiler is the NVRTC that came with torch, so no CUDA toolkit is needed.
 """
 
 import contextlib
 import functools
+import re
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 import psutil
@@ -16,6 +18,7 @@ from tuned.errors import TunedError
 from tuned.machine import paths
 from tuned.machine.files import write_atomically
 from tuned.native.bridge import _native
+from tuned.native.torch_files import torch_folder
 from tuned.problem import Problem
 from tuned.results import digest
 
@@ -26,9 +29,30 @@ _TYPES = {"float16": "float16", "float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2"}
 
 @functools.cache
 def _compiler() -> list[str]:
-    """NVRTC's files, with those that it loads itself first."""
-    mapped = {Path(each.path) for each in psutil.Process().memory_maps()}
-    return sorted(str(path) for path in mapped if path.name.startswith("libnvrtc"))
+    """The files of torch's own NVRTC, with those that it loads itself first.
+
+    A program may have loaded another, as CuPy does. The choice must not depend on that, or the
+    program's fingerprint would not be its worker's.
+    """
+    major, _, minor = (torch.version.cuda or "").partition(".")
+    name = re.compile(rf"libnvrtc(-[0-9a-f]+)?\.so\.{major}(\.\d+)*")
+
+    def builtins(compiler: Path, release: str) -> list[Path]:
+        return sorted(compiler.parent.glob(f"libnvrtc-builtins.so.{release}*"))
+
+    def among(files: Iterable[Path]) -> list[Path]:
+        """Only the builtins have the minor version in their name."""
+        found = (path for path in files if name.fullmatch(path.name))
+        return sorted(found, key=lambda path: (not builtins(path, f"{major}.{minor}"), path))
+
+    root = torch_folder()
+    # Wheels bring it along. Other builds of torch have the system's, which they have loaded.
+    found = (
+        among(root.glob("lib/libnvrtc*"))
+        or among(root.parent.glob("nvidia/*/lib/libnvrtc*"))
+        or among(Path(each.path) for each in psutil.Process().memory_maps())
+    )
+    return [str(path) for path in (*builtins(found[0], major), found[0])] if found else []
 
 
 def version() -> str:
@@ -55,7 +79,7 @@ def _code(capability: int, a: str, b: str) -> "_native.Code | str":
     with contextlib.suppress(OSError):
         return _native.Code(path.read_bytes(), capability)
     if not _compiler():
-        return "torch has not loaded NVRTC"
+        return f"torch has no NVRTC for its CUDA {torch.version.cuda}"
     arguments = str(paths.data_dir() / "gpu"), *_compiler(), "--", *options
     try:
         done = subprocess.run(

@@ -323,6 +323,11 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   forbid_in_capture();
+  // Machine code runs only in its own generation. PTX, which names "compute_", runs in later ones.
+  const char* const built_for = std::strstr((const char*)image, "-arch=sm_");
+  if (built_for != nullptr && std::atoi(built_for + 9) / 10 != setting("capability", 90) / 10) {
+    return CUDA_ERROR_NO_BINARY_FOR_GPU;
+  }
   return *module = CUmodule(new std::string((const char*)image)), CUDA_SUCCESS;
 }
 

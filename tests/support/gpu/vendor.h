@@ -18,6 +18,7 @@
   X(CUDA_SUCCESS, 0)                          \
   X(CUDA_ERROR_INVALID_VALUE, 1)              \
   X(CUDA_ERROR_INVALID_CONTEXT, 201)          \
+  X(CUDA_ERROR_NO_BINARY_FOR_GPU, 209)        \
   X(CUDA_ERROR_NOT_FOUND, 500)                \
   X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)          \
   X(CU_STREAM_CAPTURE_MODE_GLOBAL, 0)         \

@@ -58,8 +58,8 @@ def get_device_properties(ordinal):
     return types.SimpleNamespace(
         name="Stand-in" if index != setting("other_model", -1) else "Another stand-in",
         uuid=uuid_of(index),
-        major=9,
-        minor=0,
+        major=setting("capability", 90) // 10,
+        minor=setting("capability", 90) % 10,
         multi_processor_count=4,
         L2_cache_size=2**16,
         gcnArchName=f"gfx{setting('architecture', 942)}:sramecc+:xnack-",
