@@ -43,8 +43,12 @@ void bind(py::module_& module) {
              [](const std::string& library) { return load_cublaslt(library).version(); });
   module.def("is_cublaslts",
              [](const std::string& name) { return config_named(name).has_value(); });
+  module.def("lets_cublaslt_split_k", [](const std::string& name) {
+    const auto recipe = recipe_named(name);
+    return recipe && recipe->lets_cublaslt_split_k();
+  });
   module.def("ways_for", ways_for);
-  module.def("thin_names", thin_names);
+  module.def("thin_names", thin_names, py::arg("rows"), py::arg("widest") = kWidestThinTile);
   py::enum_<Activation>(module, "Activation")
       .value("none", Activation::none)
       .value("relu", Activation::relu)

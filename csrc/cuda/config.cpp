@@ -20,6 +20,8 @@ constexpr std::array<std::pair<std::string_view, int>, 9> kFields{{{"_id_", kId}
                                                                    {"_inner_", kInner},
                                                                    {"_cluster_", kCluster}}};
 
+constexpr std::int64_t kDroppingAlgorithm = 66;
+
 // Calls `body` with a zero of the attribute's type. cuBLASLt refuses any other size.
 template <class Body>
 bool with_type_of(int attribute, const Body& body) {
@@ -52,6 +54,19 @@ std::optional<Config> config_named(const std::string& name) {
     if (at >= name.size() || !with_type_of(attribute, read)) return std::nullopt;
   }
   return name_of(config) == name ? std::optional(config) : std::nullopt;
+}
+
+bool splits_k(const Config& config) { return config[kSplit] != 0 && config[kSplit] != 1; }
+
+// In cuBLASLt 12.8 and 13.1, on Hopper and Blackwell, this algorithm hands k out in whole steps. If
+// those go evenly into the parts, a rest with fewer terms than there are parts goes to none. A step
+// was measured to be 64 terms of float16. For other types it may be as many terms or as many bytes.
+bool drops_terms(const Config& config, DType dtype, Index k) {
+  const Index parts = config[kSplit];
+  const auto drops = [&](Index step) {
+    return 0 < k % step && k % step < parts && k / step % parts == 0;
+  };
+  return config[kId] == kDroppingAlgorithm && (drops(64) || drops(128 / size_of(dtype)));
 }
 
 std::optional<Config> config_of(const Algo& algo) {

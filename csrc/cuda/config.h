@@ -7,6 +7,7 @@
 #include <string>
 
 #include "cuda/abi.h"
+#include "gemm.h"
 
 namespace gt::cuda {
 
@@ -15,6 +16,12 @@ using Config = std::array<std::int64_t, kCluster + 1>;
 
 std::string name_of(const Config& config);
 std::optional<Config> config_named(const std::string& name);
+
+// Whether cuBLASLt shares k out among blocks. How it does so is closed to us and changes with k, so
+// such a config is trusted only at a k that it was verified at.
+bool splits_k(const Config& config);
+// Whether the config is known to leave the last terms of k out of the sum, and report success.
+bool drops_terms(const Config& config, DType dtype, Index k);
 
 std::optional<Config> config_of(const Algo& algo);
 // `algo` must have been set up for the config's id. False if cuBLASLt refuses a value.

@@ -45,6 +45,8 @@ Matmul::Matmul(const Gemm& gemm, const Options& options, const Pointers& pointer
       right_(describe(gemm, gemm.dtype, gemm.a, gemm.m, gemm.k)),
       out_(describe(gemm, gemm.gpu.out_dtype, gemm.d, gemm.m, gemm.n)),
       handle_(handle_for(options.device)),
+      dtype_(gemm.dtype),
+      k_(gemm.k),
       compute_type_(gemm.gpu.tf32 ? kComputeTf32 : kCompute32),
       scale_type_(type_of(accumulator_of(gemm.dtype))),
       biased_(gemm.has_bias()),
@@ -59,16 +61,15 @@ Matmul::Operand Matmul::describe(const Gemm& gemm, DType dtype, const View& view
                                  Index cols) {
   Operand operand;
   operand.type = type_of(dtype);
-  operand.transposed = !view.is_by_rows(rows, cols);
-  const View lined = operand.transposed ? view.transposed() : view;
-  if (operand.transposed) std::swap(rows, cols);
-  if (!lined.is_by_rows(rows, cols)) throw Refusal("an operand has gaps in its lines");
-  const Index leading = rows == 1 ? cols : lined.row;
+  const Lines lines = lines_of(view, rows, cols);
+  if (lines.have_gaps) throw Refusal("an operand has gaps in its lines");
+  operand.transposed = !lines.are_rows;
   const Index between = gemm.batch > 1 ? view.batch : 0;
-  operand.alignment = alignment_of(gemm.gpu.alignment | (leading | between) * size_of(dtype));
+  operand.alignment = alignment_of(gemm.gpu.alignment | (lines.stride | between) * size_of(dtype));
 
   Layout layout = nullptr;
-  require(lt().create_layout(&layout, operand.type, cols, rows, leading), "describing an operand");
+  require(lt().create_layout(&layout, operand.type, lines.length, lines.count, lines.stride),
+          "describing an operand");
   operand.layout = {layout, lt().destroy_layout};
   if (gemm.batch > 1) {
     set<std::int32_t>(lt().set_layout, layout, kBatchCount, gemm.batch);
@@ -174,7 +175,8 @@ bool Matmul::is_aligned_for(const Algo& algo) const {
 
 std::optional<Estimate> Matmul::prepare(const Config& config) const {
   if ((config[kReduction] & ~std::int64_t{options_.reductions}) != 0) return std::nullopt;
-  if (options_.reductions == 0 && config[kSplit] != 0 && config[kSplit] != 1) return std::nullopt;
+  if (options_.reductions == 0 && splits_k(config)) return std::nullopt;
+  if (drops_terms(config, dtype_, k_)) return std::nullopt;
   auto algo = start(static_cast<int>(config[kId]));
   if (!algo || !configure(*algo, config) || !is_aligned_for(*algo)) return std::nullopt;
   Estimate estimate{};

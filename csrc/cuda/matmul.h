@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cuda/config.h"
+#include "cuda/lines.h"
 #include "gemm.h"
 
 namespace gt::cuda {
@@ -52,7 +53,7 @@ class Matmul {
   [[nodiscard]] std::vector<Config> heuristic(int count) const;
   [[nodiscard]] std::vector<int> ids() const;
   [[nodiscard]] Capabilities capabilities(int id) const;
-  // Nothing if cuBLASLt or the options rule it out. A launch may still be refused.
+  // Nothing if cuBLASLt, the options or a known fault rule it out. A launch may still be refused.
   [[nodiscard]] std::optional<Estimate> prepare(const Config& config) const;
   // d = alpha * a @ b + beta * d, plus the bias. Only queues the work.
   Status launch(const Estimate& prepared, const Pointers& pointers, double alpha, double beta,
@@ -79,6 +80,8 @@ class Matmul {
   Operand left_, right_, out_;  // cuBLASLt's A, B, and C and D
   Owned<Operation> operation_{nullptr, nullptr};
   Handle handle_;
+  DType dtype_;
+  Index k_;
   int compute_type_;
   int scale_type_;
   bool biased_;

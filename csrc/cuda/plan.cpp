@@ -14,6 +14,7 @@ constexpr Index kMostPanels = 256;
 
 Product whole(const Gemm& gemm, Misaligned misaligned) {
   const auto given = [&](Base base, DType dtype, Index rows, Index cols, View view) {
+    view = without_idle_strides(view, rows, cols);
     view.data = nullptr;
     const bool shifted = base <= kD && misaligned[base];
     return Operand{base, dtype, rows, cols, view, 0, shifted ? gemm.gpu.alignment : kFullAlignment};
@@ -128,7 +129,8 @@ class Planner {
   void align_b(Product& of) {
     const Index n = padded(of, of.b.cols, true);
     align(of.b, of.batch, padded(of, of.b.rows, rounds_k_), n);
-    align(of.bias, 1, 1, n);
+    // Nobody is told a bias's stride, so only its address and its length matter.
+    if (of.bias.cols != n || of.bias.address_alignment() != kFullAlignment) align(of.bias, 1, 1, n);
   }
 
   // Puts a copy of this size in the operand's place, unless it will do as it is. True if it did.
@@ -226,8 +228,7 @@ class Planner {
 }  // namespace
 
 bool Operand::is_aligned(Index batch) const {
-  const Operand lines = is_by_rows() ? *this : transposed();
-  const Index elements = (lines.rows > 1 ? lines.strides.row : 0) | (batch > 1 ? strides.batch : 0);
+  const Index elements = lines().stride | (batch > 1 ? strides.batch : 0);
   return alignment_of(address_alignment() | elements * size_of(dtype)) == kFullAlignment;
 }
 

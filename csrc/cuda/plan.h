@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "cuda/lines.h"
 #include "cuda/recipe.h"
 
 namespace gt::cuda {
@@ -29,9 +30,10 @@ struct Operand {
   Index offset = 0;  // in bytes
   int base_alignment = kFullAlignment;
 
-  [[nodiscard]] bool is_by_rows() const { return strides.is_by_rows(rows, cols); }
+  [[nodiscard]] Lines lines() const { return lines_of(strides, rows, cols); }
+  [[nodiscard]] bool is_by_rows() const { return lines().are_rows; }
   [[nodiscard]] int address_alignment() const { return alignment_of(base_alignment | offset); }
-  // Whether every line of every matrix starts at a fully aligned address.
+  // Whether its address and its strides are all fully aligned.
   [[nodiscard]] bool is_aligned(Index batch) const;
   [[nodiscard]] Operand transposed() const;
   [[nodiscard]] Operand part(Index matrix, Index i, Index j, Index height, Index width) const;

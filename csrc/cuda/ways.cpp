@@ -105,13 +105,19 @@ class Ways {
 
 std::vector<std::string> ways_for(const Gemm& gemm) { return Ways(gemm).list(); }
 
-std::vector<std::string> thin_names(Index rows) {
-  std::vector<std::string> names;
-  for (const int warps : {8, 4, 16, 2}) {
-#define GT_LIST(height, columns, loads) \
-  if (round_up(rows, 8) == (height)) names.push_back(name_of(Thin{height, columns, loads, warps}));
+std::vector<std::string> thin_names(Index rows, Index widest) {
+  std::vector<Thin> tiles;
+  for (const int warps : {8, 4, 2}) {
+#define GT_LIST(height, columns, loads) tiles.push_back({height, columns, loads, warps});
     GT_THIN_TILES(GT_LIST)
 #undef GT_LIST
+  }
+  std::stable_sort(tiles.begin(), tiles.end(), [&](const Thin& one, const Thin& other) {
+    return std::max<Index>(one.columns, widest) < std::max<Index>(other.columns, widest);
+  });
+  std::vector<std::string> names;
+  for (const Thin& each : tiles) {
+    if (each.rows == round_up(rows, 8)) names.push_back(name_of(each));
   }
   return names;
 }

@@ -12,7 +12,10 @@ namespace gt::cuda {
 // sizes, give the largest: its temporaries must fit too.
 std::vector<std::string> ways_for(const Gemm& gemm);
 
-// Names of thin multiplies for this many rows, the most promising first.
-std::vector<std::string> thin_names(Index rows);
+constexpr Index kWidestThinTile = 64;
+
+// Names of thin multiplies for this many rows, the most promising first. Tiles of more columns than
+// `widest` would leave multiprocessors idle, so they come last.
+std::vector<std::string> thin_names(Index rows, Index widest);
 
 }  // namespace gt::cuda

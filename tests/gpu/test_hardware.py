@@ -31,6 +31,11 @@ def test_no_kind_of_problem_has_a_sound_kernel_rejected(site):
         *(Problem.linear(8, 32, 64, d) for d in ("float32", "tf32", "float16", "float64")),
         Problem.linear(3, 48, 2048, "bfloat16", bias=True),
         Problem.linear(1, 33, 67, "float16", bias=True),
+        # PyTorch keeps these two away from cuBLASLt, so nobody else has tried them for us.
+        Problem.linear(8, 32, 64, "bfloat16", out_dtype="float32", bias=True),
+        Problem.linear(24, 48, 2048, "float16", out_dtype="float32", bias=True),
+        # A weight's gradient, at a k where some of cuBLASLt's splits drop terms.
+        Problem.mm(8, 16, 4097, "float16", a_strides=(1, 8)),
         Problem.linear(8, 32, 64, "bfloat16", alignment=2),
         Problem.mm(8, 32, 64, "bfloat16", a_strides=(1, 16), out_strides=(40, 1)),
         Problem.mm(8, 16, 32, "float16", batch=3, a_strides=(32, 96, 1), b_strides=(0, 16, 1)),

@@ -68,6 +68,8 @@ def test_each_kind_of_step_is_right(run):
             (Problem.mm(9, 7, 5, "float64"), "pad+"),
             (Problem.linear(8, 16, 32, "bfloat16", alignment=2, bias=True), "align+"),
             (Problem.linear(8, 35, 32, "bfloat16", out_dtype="float32"), "align+"),
+            (Problem.linear(8, 35, 128, "float16", out_dtype="float32", bias=True), "split2+"),
+            (Problem.linear(9, 35, 32, "bfloat16"), "rows8+align+"),
             *((long, way) for way in ("transpose+", "split4+", "split16+", "transpose+split4+")),
             (Problem.mm(8, 16, 4096, "tf32"), "split64+"),
             (Problem.linear(5, 35, 64, "bfloat16", batch=3), "transpose+"),
@@ -102,12 +104,41 @@ def test_steps_are_right_or_refused_on_any_layout(run):
     assert wrong == {} and list(verdicts.values()).count("ok") > 300
 
 
+@pytest.mark.skipif(gpu.HAS_NVIDIA, reason="it names one of the stand-in's configs")
+def test_a_last_piece_of_one_line_suits_the_config_of_the_others(run):
+    verdicts = run("""
+        aligned = "Gemm_Cublaslt_id_6_tile_15_stages_7_splitk_1_red_0"
+        aligned += "_swizzle_0_custom_0_inner_0_cluster_0"
+        cases = [
+            (Problem.linear(9, 35, 32, "bfloat16"), "rows8+align+"),
+            (Problem.linear(9, 32, 35, "bfloat16", bias=True), "rows8+align+"),
+            (Problem.linear(9, 35, 32, "bfloat16", out_strides=(40, 1)), "rows8+"),
+            (Problem.linear(8, 17, 35, "bfloat16", bias=True), "columns16+align+"),
+            (Problem.mm(8, 16, 65, "float16", a_strides=(1, 8)), "split2+"),
+            (Problem.linear(1, 35, 32, "bfloat16"), "align+"),
+            (Problem.linear(1, 32, 32, "bfloat16", a_strides=(35, 1)), ""),
+        ]
+        print(json.dumps([verdict(bench_of(problem), way + aligned) for problem, way in cases]))
+    """)
+    assert verdicts == ["ok"] * 7
+
+
+def test_a_narrow_layer_is_first_tried_with_enough_blocks_for_every_multiprocessor(run):
+    columns = run("""
+        def first(n, way=""):
+            return bench_of(Problem.linear(4, n, 2048, "bfloat16"))._thin(way)[0].split("_")[1]
+        few = 8 * device.multi_processor_count
+        print(json.dumps([first(few), first(2 * few), first(few, "split4+")]))
+    """)
+    assert columns == ["8x8", "8x16", "8x16"]
+
+
 def test_every_thin_multiply_is_right(run):
     verdicts = run("""
         problems = [
-            Problem.linear(1, 33, 1096, "bfloat16", bias=True),
+            Problem.linear(1, 33, 2120, "bfloat16", bias=True),
             Problem.linear(7, 70, 8, "float16", a_strides=(16, 1), out_strides=(71, 1)),
-            Problem.linear(13, 40, 200, "float16", batch=2, out_dtype="float32"),
+            Problem.linear(13, 40, 200, "float16", batch=2, out_dtype="float32", bias=True),
             Problem.linear(16, 48, 528, "fp8", bias=True, scaling="row"),
             Problem.linear(3, 16, 48, "e5m2", b_dtype="e4m3", out_dtype="float16"),
         ]
@@ -139,11 +170,12 @@ def test_what_does_not_suit_a_problem_is_refused(run):
             (Problem.linear(8, 16, 32, "bfloat16", alignment=8), thin),
             (Problem.mm(8, 16, 32, "bfloat16"), thin),
             (Problem.linear(8, 16, 32, "float32"), thin),
-            *((layer, name) for name in ("thin_8x24_loads4_warps8", "thin_8x16_loads4_warps0")),
+            (layer, "thin_8x24_loads4_warps8"),
+            *((layer, f"thin_8x16_loads4_warps{warps}") for warps in (0, 16)),
             *((layer, way + thin) for way in ("split1+", "split-2+", "rows0+", "pad+align+", "+")),
         ]
         verdicts = [verdict(bench_of(problem), name) for problem, name in cases]
         verdicts += [verdict(bench_of(layer, reduction="none"), name) for name in ("split2+", thin)]
         print(json.dumps(verdicts))
     """)
-    assert verdicts == ["unsupported"] * 17
+    assert verdicts == ["unsupported"] * 18

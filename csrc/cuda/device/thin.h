@@ -2,6 +2,9 @@
 //
 // A block takes a few columns of b, and its warps take turns along k. The loads go straight into
 // the tensor cores' registers: that shuffles k, but for a and b alike, so the sums are the same.
+// A warp has two sets of them, so the next turn's loads are under way while it multiplies.
+// The warps' sums are added in a fixed order.
+//
 // GT_A and GT_B are the inputs' types.
 #pragma once
 
@@ -31,6 +34,9 @@ __device__ inline void add_pieces(float (&sums)[4], uint4 low, uint4 high, uint4
 template <int kRows, int kColumns, int kLoads>
 __device__ inline void thin(const Thin& job) {
   constexpr int kA = kRows / 8, kB = kColumns / 8, kStep = 4 * kPieceBytes;
+  // The tensor cores take two groups of 8 columns at once. A tile with one gives them zeros for the
+  // other: they have time to spare, and twice the blocks keep more multiprocessors reading.
+  constexpr int kPairs = (kB + 1) / 2;
   const int warp = threadIdx.x / 32, warps = blockDim.x / 32;
   const int line = threadIdx.x % 32 / 4, quarter = threadIdx.x % 4;
   const int first_column = blockIdx.x * kColumns;
@@ -49,30 +55,40 @@ __device__ inline void thin(const Thin& job) {
   }
   wait_for_earlier_work();
 
-  float sums[kA][kB / 2][4] = {};
-  for (int start = warp * kLoads * kStep; start < job.length; start += warps * kLoads * kStep) {
-    uint4 of_a[kLoads][kA];
-    uint4 of_b[kLoads][kB];
+  struct Pieces {
+    uint4 a[kLoads][kA];
+    uint4 b[kLoads][2 * kPairs];
+  };
+  const auto fetch = [&](int start) {
+    Pieces of{};
 #pragma unroll
     for (int load = 0; load < kLoads; ++load) {
       const int at = start + load * kStep + quarter * kPieceBytes;
 #pragma unroll
-      for (int j = 0; j < kB; ++j) of_b[load][j] = at < job.length ? load_once(b[j] + at) : uint4{};
-    }
-#pragma unroll
-    for (int load = 0; load < kLoads; ++load) {
-      const int at = start + load * kStep + quarter * kPieceBytes;
+      for (int j = 0; j < kB; ++j) of.b[load][j] = at < job.length ? load_once(b[j] + at) : uint4{};
 #pragma unroll
       for (int i = 0; i < kA; ++i) {
-        of_a[load][i] = at < job.length ? *reinterpret_cast<const uint4*>(a[i] + at) : uint4{};
+        of.a[load][i] = at < job.length ? *reinterpret_cast<const uint4*>(a[i] + at) : uint4{};
       }
     }
+    return of;
+  };
+
+  const int first = warp * kLoads * kStep, turn = warps * kLoads * kStep;
+  float sums[kA][kPairs][4] = {};
+  Pieces next = fetch(first);
+  // A warp can only wait for all of its loads at once. So it takes over those that have come before
+  // it starts the next, and the compiler must not unroll that copy away.
+#pragma unroll 1
+  for (int start = first; start < job.length; start += turn) {
+    const Pieces of = next;
+    next = fetch(start + turn);
 #pragma unroll
     for (int load = 0; load < kLoads; ++load) {
 #pragma unroll
-      for (int tile = 0; tile < kA * kB / 2; ++tile) {
+      for (int tile = 0; tile < kA * kPairs; ++tile) {
         const int i = tile % kA, j = tile / kA;
-        add_pieces(sums[i][j], of_b[load][2 * j], of_b[load][2 * j + 1], of_a[load][i]);
+        add_pieces(sums[i][j], of.b[load][2 * j], of.b[load][2 * j + 1], of.a[load][i]);
       }
     }
   }
@@ -80,10 +96,10 @@ __device__ inline void thin(const Thin& job) {
   constexpr int kRow = kColumns + kSkew;
   float* const shared = shared_floats();
 #pragma unroll
-  for (int held = 0; held < kA * kB * 2; ++held) {
+  for (int held = 0; held < kA * kPairs * 4; ++held) {
     const int i = held / 4 % kA, j = held / 4 / kA, place = held % 4;
     const int row = 8 * i + 2 * quarter + place % 2, column = 16 * j + place / 2 * 8 + line;
-    shared[(warp * kRows + row) * kRow + column] = sums[i][j][place];
+    if (column < kColumns) shared[(warp * kRows + row) * kRow + column] = sums[i][j][place];
   }
   __syncthreads();
   for (int element = threadIdx.x; element < job.m * kColumns; element += blockDim.x) {
@@ -98,8 +114,9 @@ __device__ inline void thin(const Thin& job) {
   }
 }
 
+// Told that one block on a multiprocessor will do, the compiler keeps every load under way.
 #define GT_THIN(rows, columns, loads)                                                  \
-  extern "C" __global__ void __launch_bounds__(32 * kMostWarps)                        \
+  extern "C" __global__ void __launch_bounds__(32 * kMostWarps, 1)                     \
       gemm_tuned_thin_##rows##x##columns##_##loads(const __grid_constant__ Thin job) { \
     thin<rows, columns, loads>(job);                                                   \
   }

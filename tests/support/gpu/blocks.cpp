@@ -16,7 +16,7 @@
 #define __device__
 #define __global__
 #define __grid_constant__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define GT_A gt::device::a_type
 #define GT_B gt::device::b_type
 

@@ -1,10 +1,12 @@
 // Stands in for libcublasLt. It refuses what NVIDIA's header says is refused, and has two
 // algorithms:
 //
-//   kTiled  needs 16-byte alignment, and has tiles, stages, swizzles and clusters.
-//   kPlain  takes any alignment but no float8, and is twice as slow.
+//   tiled   needs 16-byte alignment, and has tiles, stages, swizzles and clusters.
+//   plain   takes any alignment but no float8, and is twice as slow.
 //
 // Both split k, which pays if k is long. The heuristic knows neither that nor the best tile.
+//
+// With the setting "tiled_id" at 66, the tiled one has that algorithm's number and its fault.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -19,7 +21,8 @@ using namespace stand_in;
 
 namespace {
 
-constexpr int kTiled = 6, kPlain = 21;
+constexpr int kPlain = 21, kDropsTerms = 66;
+int tiled_id() { return setting("tiled_id", 6); }
 constexpr auto kOk = CUBLAS_STATUS_SUCCESS, kInvalid = CUBLAS_STATUS_INVALID_VALUE,
                kUnsupported = CUBLAS_STATUS_NOT_SUPPORTED;
 const std::map<unsigned, double> kTiles{{5, 1.3}, {11, 0.9}, {15, 1.0}, {20, 1.2}};
@@ -123,7 +126,7 @@ struct Described {
 
   double slowness(const Config& config) const {
     const double split = FIELD(SPLITK_NUM);
-    double slow = k() >= 1024 ? 0.3 + 0.7 / split + split / 100 : split;
+    double slow = k() >= 1024 ? 0.3 + 0.7 / split + split / setting("splits_per_call", 100) : split;
     if (FIELD(REDUCTION_SCHEME) == CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE) slow *= 0.9;
     if (n() == setting("slow_rows", -1)) slow *= 3;
     if (FIELD(ID) == kPlain) return slow * setting("plain_percent", 200) / 100;
@@ -194,14 +197,14 @@ cublasStatus_t cublasLtMatmulAlgoGetIds(cublasLtHandle_t, cublasComputeType_t, c
                                         cudaDataType_t a, cudaDataType_t, cudaDataType_t,
                                         cudaDataType_t, int room, int ids[], int* count) {
   *count = std::min(room, size_of(kTypes.at(a)) == 1 ? 1 : 2);
-  std::copy_n(std::vector{kTiled, kPlain}.begin(), *count, ids);
+  std::copy_n(std::vector{tiled_id(), kPlain}.begin(), *count, ids);
   return kOk;
 }
 
 cublasStatus_t cublasLtMatmulAlgoInit(cublasLtHandle_t, cublasComputeType_t compute, cudaDataType_t,
                                       cudaDataType_t a, cudaDataType_t, cudaDataType_t,
                                       cudaDataType_t, int id, cublasLtMatmulAlgo_t* algo) {
-  if (id != kTiled && (id != kPlain || size_of(kTypes.at(a)) == 1)) return kUnsupported;
+  if (id != tiled_id() && (id != kPlain || size_of(kTypes.at(a)) == 1)) return kUnsupported;
   config_of(algo) = {{id, 0, 1}, compute, a};
   return kOk;
 }
@@ -226,7 +229,7 @@ cublasStatus_t cublasLtMatmulAlgoCapGetAttribute(const cublasLtMatmulAlgo_t* alg
                                                  cublasLtMatmulAlgoCapAttributes_t attribute,
                                                  void* to, size_t size, size_t* written) {
   const Config& config = config_of(algo);
-  const bool tiled = FIELD(ID) == kTiled;
+  const bool tiled = FIELD(ID) == tiled_id();
   std::vector<uint32_t> values;
   switch (attribute) {
     case CUBLASLT_ALGO_CAP_SPLITK_SUPPORT:
@@ -284,7 +287,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
     if (*count == room || setting("no_heuristic", 0) || (tile != 0 && !aligned)) continue;
     auto& result = results[*count];
     Config& config = config_of(&result.algo) = {
-        {tile ? kTiled : kPlain, tile, 1}, int(DESC(COMPUTE_TYPE)), int(LAYOUT(a, TYPE))};
+        {tile ? tiled_id() : kPlain, tile, 1}, int(DESC(COMPUTE_TYPE)), int(LAYOUT(a, TYPE))};
     FIELD(STAGES_ID) = tile ? 7 : 0;
     result.state = Described{operation, a, b, c, d}.check(config, result.workspaceSize);
     *count += result.state == kOk;
@@ -334,8 +337,13 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
       FIELD(CLUSTER_SHAPE_ID) == setting("faulty_cluster", FIELD(CLUSTER_SHAPE_ID))) {
     job.fault = setting("fault", none);
   }
-  if (FIELD(ID) == kTiled && (long(A) | long(B) | long(D) | long(job.bias.data)) % 16 != 0) {
+  if (FIELD(ID) == tiled_id() && (long(A) | long(B) | long(D) | long(job.bias.data)) % 16 != 0) {
     job.fault = illegal_access;
+  }
+  // Each part takes whole steps of 64, and a short rest is left to none.
+  if (const long parts = FIELD(SPLITK_NUM);
+      FIELD(ID) == kDropsTerms && job.k / 64 % parts == 0 && job.k % 64 < parts) {
+    job.k -= job.k % 64;
   }
   if (const long bytes = setting("kept_per_launch", 0)) new std::vector<char>(bytes, 1);
   spend_on_host("cublaslt_host_ns", 10000);

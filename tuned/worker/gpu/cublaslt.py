@@ -6,6 +6,7 @@ multiply: one of cuBLASLt's configs, or our thin kernel.
 
 import contextlib
 import math
+import re
 import time
 from collections.abc import Iterable
 
@@ -116,8 +117,13 @@ class CublasLtBench(GpuBench):
             return []
 
     def _thin(self, way: str) -> list[str]:
-        rows = self.problem.n if "transpose" in way else self.problem.m
-        return [way + name for name in _native.thin_names(rows)]
+        batch, rows, columns, _ = self.problem.sizes
+        if "transpose" in way:
+            rows, columns = columns, rows
+        parts = int(split[1]) if (split := re.search(r"split(\d+)", way)) else 1
+        gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
+        widest = batch * parts * columns // gpu.multi_processor_count
+        return [way + name for name in _native.thin_names(rows, widest)]
 
     def promising(self, ways: list[str], hints: list[str], short: bool) -> Iterable[str]:
         """Those that are likely to beat the default, judged without running any."""

@@ -13,7 +13,7 @@ from tuned.native import gpu_code, gpus
 from tuned.native.bridge import _native, gemm_of
 from tuned.orders import Check, Tune
 from tuned.problem import Problem
-from tuned.results import DEFAULT, Candidate, Mode, Result, largest_of
+from tuned.results import DEFAULT, Candidate, Mode, Result, Span, largest_of
 from tuned.worker.gpu.bench import GpuBench, Unsupported, least_aligned, open_calls_for
 from tuned.worker.gpu.cublaslt import CublasLtBench, kernel_for
 from tuned.worker.gpu.tuner import GpuTuner
@@ -22,6 +22,7 @@ from tuned.worker.tuner import MOST_ON_TRIAL
 _SMALLEST_WORKSPACE_BYTES = 2**20
 """That any torch gives cuBLASLt by default."""
 _EXPLORING = 0.45  # of the budget
+_NO_RANGE = "it lets cuBLASLt split k, so it cannot cover a range of k"
 
 
 class NvidiaTuner(GpuTuner):
@@ -84,6 +85,14 @@ class NvidiaTuner(GpuTuner):
             result.portable = self._is_portable(order, result.winner)
         return result
 
+    def put_on_trial(self, order: Tune, result: Result, among: list[Candidate]) -> None:
+        """A trial runs on every size in the bucket."""
+        super().put_on_trial(order, result, [c for c in among if _may_cover(c.name, order.bucket)])
+
+    def _cover(self, order: Tune, bucket: Span, result: Result) -> Span | None:
+        may = _may_cover(result.winner or DEFAULT, bucket)
+        return super()._cover(order, bucket, result) if may else None
+
     def _unraced(self, order: Tune) -> Result:
         """The default, and the candidates that promise most. None of them has run yet."""
         bench = self.bench(order, order.problem, 0)
@@ -91,10 +100,15 @@ class NvidiaTuner(GpuTuner):
         seconds = bench.time(DEFAULT).seconds
         excluded = {candidate.name for candidate in order.excluded}
         names = bench.promising(_ways(order), order.hints, bench.is_short(seconds))
-        chosen = itertools.islice((name for name in names if name not in excluded), MOST_ON_TRIAL)
-        return self.untimed(order, list(chosen), seconds)
+        usable = (name for name in names if name not in excluded and _may_cover(name, order.bucket))
+        return self.untimed(order, list(itertools.islice(usable, MOST_ON_TRIAL)), seconds)
 
     def check_on_device(self, order: Check) -> Candidate:
+        if not _may_cover(order.candidate, order.covers):
+            # It still runs on its own problem, in case that is to show a fault again.
+            verdict = super().check_on_device(msgspec.structs.replace(order, covers=None))
+            refusal = Candidate(verdict.name, "unsupported", detail=_NO_RANGE)
+            return refusal if verdict.verdict == "ok" else verdict
         verdict = super().check_on_device(order)
         if (
             verdict.verdict == "ok"
@@ -121,6 +135,11 @@ class NvidiaTuner(GpuTuner):
                 kernel_for(worst, mode, call, [worst.alignment or 0] * 6, name)
             return self.open_cases(order, name).verdict == "ok"
         return False
+
+
+def _may_cover(name: str, span: Span | None) -> bool:
+    """How cuBLASLt splits k changes with k, so a range's edges say nothing of the sizes between."""
+    return span is None or span.low.k == span.high.k or not _native.lets_cublaslt_split_k(name)
 
 
 def _ways(order: Tune) -> list[str]:
