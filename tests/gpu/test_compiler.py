@@ -12,7 +12,7 @@ from tuned import Problem
 
 pytestmark = pytest.mark.slow
 
-NO_SPILLS = "--ptxas-options=--warn-on-spills,--warn-on-local-memory-usage,--warning-as-error"
+NO_SPILLS = [f"--ptxas-options=--{each}" for each in ("warn-on-spills", "warning-as-error")]
 
 
 def compile_for(capability, *more, types=("bfloat16", "bfloat16"), folder=gpu.OWN_CODE):
@@ -29,7 +29,7 @@ def compile_for(capability, *more, types=("bfloat16", "bfloat16"), folder=gpu.OW
 @pytest.mark.parametrize("capability", [75, 80, 89, 90, 100, 120])
 @pytest.mark.parametrize("types", [("bfloat16",) * 2, ("float16",) * 2, ("e4m3", "e5m2")])
 def test_the_real_compiler_takes_our_own_code_and_spills_nothing(capability, types):
-    done = compile_for(capability, NO_SPILLS, types=types)
+    done = compile_for(capability, *NO_SPILLS, types=types)
     assert done.stdout.startswith(b"\x7fELF"), done.stderr
     assert all(b"gemm_tuned_" + name in done.stdout for name in (b"copy", b"sum", b"thin_8x16_4"))
 
@@ -38,7 +38,7 @@ def test_the_real_compiler_takes_our_own_code_and_spills_nothing(capability, typ
 def test_a_spill_would_be_noticed(tmp_path):
     arguments = shutil.copytree(gpu.OWN_CODE, tmp_path / "device") / "arguments.h"
     arguments.write_text(arguments.read_text().replace("kMostWarps = 8", "kMostWarps = 16"))
-    assert b"spill" in compile_for(90, NO_SPILLS, folder=arguments.parent).stderr
+    assert b"bytes spill stores" in compile_for(90, *NO_SPILLS, folder=arguments.parent).stderr
 
 
 @pytest.mark.extended

@@ -62,8 +62,7 @@ struct Thin {
 #define GT_THIN_TILES(X) \
   X(8, 16, 2) X(8, 16, 4) X(8, 32, 2) X(8, 8, 4) X(16, 16, 2) X(16, 32, 2) X(16, 64, 2) X(16, 8, 4)
 
-// With more, a thread would have only 128 of a block's 65,536 registers, and most tiles would
-// spill.
+// With 16, a thread would have only 128 of a block's 65,536 registers, and wide tiles would spill.
 constexpr int kMostWarps = 8;
 constexpr int kSkew = 4;  // floats after each row of a warp's sums, against bank conflicts
 
