@@ -161,7 +161,7 @@ def test_only_what_was_verified_here_at_every_edge_goes_on_trial(site):
     assert [name for name in result.trials.names if "_tile_15_" in name] == []
     assert result.trials.names and {fault.kind for fault in site.client().faults()} == {"wrong"}
 
-    assert "1 result still on trial" in site.run("export", site.folder / "results.json").stderr
+    assert "1 result still on trial" in site.run("export", status=1).stderr
 
     ban = {"candidate": result.trials.names[0], "problem": None, "reason": "", "time": 0}
     ban["environment"] = digest(site.client().environment("cuda"))
