@@ -47,3 +47,9 @@ def served(request):
     with site_for(request) as made:
         made.serve()
         yield made
+
+
+@pytest.fixture(scope="module")
+def built_hook():
+    with new_site(by_fork=True) as made:
+        return made.run("build-hook").stdout.strip()

@@ -37,7 +37,7 @@ enum class Bypass : std::uint8_t {
   on_trial,    // candidates are being compared with the default, and this was its turn
   overridden,  // another library had replaced the operator, maybe for its results
   not_finite,  // attention, or a multiply by int4 weights, met an infinity or a NaN
-  no_fixed_order,  // the reproducible mode has none for a GPU, or for attention's backward pass
+  no_fixed_order,  // the reproducible mode has none for this operator, or for a GPU
   count
 };
 

@@ -30,12 +30,6 @@ def has_a_winner(site, tuned_once):
     site.configure(tuning={"trials": False})  # so that every call runs the winner
 
 
-@pytest.fixture(scope="module")
-def built_hook():
-    with new_site(by_fork=True) as made:
-        return made.run("build-hook").stdout.strip()
-
-
 def test_winners_arrive_cover_their_bucket_and_are_revoked(site):
     site.start_by_exec()
     site.configure(background={"busy_share": 0})

@@ -155,7 +155,7 @@ def test_a_slow_winner_is_demoted_and_a_users_library_is_never_tried(site):
         def rule(rows, winner):
             problem, mode = tuned.Problem.mm(rows, 128, 128), Mode(1, onednn=False)
             trials = Trials(("naive",), 1.03, raced=False)
-            return Rule(str(rows), problem, mode, winner, 1.5, best_us=1, trials=trials, margin=1.03)
+            return Rule(str(rows), problem, mode, winner, 2, best_us=1, trials=trials, margin=1.03)
         libraries = {{"naive": {site.library("none")!r}}}
         table.update([rule(64, "naive"), rule(128, "default")], libraries, reset=True)
         table.apply()

@@ -49,7 +49,8 @@ def build_hook(as_json: JsonFlag = False) -> None:
     from tuned.hook import build
 
     build.load(to_keep=True)
+    path = build.library_path()
     if as_json:
-        print_json({"path": str(build.library_path())})
+        print_json({"path": str(path), "left_out": build.left_out(path)})
     else:
-        print(build.library_path())
+        print(path)

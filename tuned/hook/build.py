@@ -1,7 +1,6 @@
 """The hook's library: one for each torch build, compiled when it is first needed."""
 
 import ctypes
-import itertools
 import os
 import platform
 import subprocess
@@ -14,7 +13,8 @@ import torch
 
 from tuned.connection import launcher
 from tuned.errors import TunedError
-from tuned.hook import compiler
+from tuned.hook import compiler, library, probe
+from tuned.hook.warn import warn_once
 from tuned.machine import paths
 from tuned.native import gpus
 from tuned.native.bridge import torch_build
@@ -47,19 +47,35 @@ def load(to_keep: bool = False) -> ctypes.CDLL:
             path.with_suffix(".failed").unlink(missing_ok=True)
         _build(path)
     try:
-        return ctypes.CDLL(str(path))
+        hook = ctypes.CDLL(str(path))
     except OSError:  # damaged, or built on a system with other libraries
         path.unlink(missing_ok=True)
         _build(path)
-        return ctypes.CDLL(str(path))
+        hook = ctypes.CDLL(str(path))
+    if differences := left_out(path):
+        library.leave_out(hook, differences)
+        listed = "; ".join(f"aten::{name} ({how})" for name, how in differences.items())
+        warn_once(
+            f"with torch {torch.__version__}, these operators do not behave as stock when hooked, "
+            f"and are left to PyTorch: {listed}. A newer gemm-tuned may cover them."
+        )
+    return hook
 
 
-def overloads(library: ctypes.CDLL, on_gpu: bool = False) -> list[str]:
-    """The overloads of aten that the hook stands in for, as in "mm.out"."""
-    name_at = library.gemm_tuned_overload
-    name_at.argtypes, name_at.restype = [ctypes.c_int, ctypes.c_bool], ctypes.c_char_p
-    names = itertools.takewhile(bool, (name_at(index, on_gpu) for index in itertools.count()))
-    return [name.decode() for name in names]
+def _needs_probe() -> bool:
+    return probe.is_needed(torch.version.git_version)
+
+
+def left_out(path: Path) -> dict[str, str]:
+    """How each overload differs from stock, for the library at `path`. One that was copied without
+    the probe's record is probed again."""
+    if not _needs_probe():
+        return {}
+    if (differences := probe.kept(path)) is not None:
+        return differences
+    with compiler.turn(path, wait=True):
+        differences = probe.kept(path)
+        return probe.run(path, path) if differences is None else differences
 
 
 def beside_the_program() -> Iterator[bool]:
@@ -73,8 +89,9 @@ def beside_the_program() -> Iterator[bool]:
                 if (starts := starts + 1) > _MOST_STARTS:
                     raise TunedError("the hook's build keeps being killed", "no_hook")
                 _announce(", beside the program")
+                arguments = [str(path), "probe" if _needs_probe() else "known", *_options()]
                 builder = subprocess.Popen(
-                    launcher.helper_command("tuned.hook.compiler", str(path), *_options()),
+                    launcher.helper_command("tuned.hook.compiler", *arguments),
                     **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL),  # type: ignore[call-overload]
                     pass_fds=(lock,),
                     process_group=0,
@@ -95,7 +112,7 @@ def _build(path: Path) -> None:
         if not path.exists():
             compiler.repeat_failure(path)
             _announce()
-            compiler.build(path, _options())
+            compiler.build(path, _options(), _needs_probe())
 
 
 def _options() -> list[str]:

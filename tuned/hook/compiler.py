@@ -1,8 +1,8 @@
-"""Running the C++ compiler for the hook. `python -m tuned.hook.compiler FILE OPTION...` does it at
-the lowest priority, for a caller that hands down its turn.
+"""Running the C++ compiler for the hook. `python -m tuned.hook.compiler FILE probe|known OPTION...`
+does it at the lowest priority, for a caller that hands down its turn.
 
 Ranks that start together take turns on a kernel lock, which a killed build cannot leave behind,
-and the library appears under its name only when it is whole.
+and the library appears under its name only when it is whole, and has been probed if it must be.
 """
 
 import contextlib
@@ -18,6 +18,7 @@ from pathlib import Path
 
 from tuned.connection import launcher
 from tuned.errors import TunedError
+from tuned.hook import probe
 from tuned.machine.files import file_stamp
 from tuned.results import digest
 
@@ -63,13 +64,17 @@ def repeat_failure(path: Path) -> None:
             raise TunedError(f"{message}; `gemm-tuned build-hook` tries again", "no_hook")
 
 
-def build(path: Path, options: list[str], timeout_s: float | None = _TIMEOUT_S) -> None:
+def build(
+    path: Path, options: list[str], probes: bool, timeout_s: float | None = _TIMEOUT_S
+) -> None:
     """Only in one's turn."""
     for stale in path.parent.glob(f"{path.stem}.*.part"):
         stale.unlink(missing_ok=True)
     part = path.with_suffix(f".{time.time_ns()}.part")
     try:
         _compile([*_compiler(), *options, "-o", str(part)], timeout_s)
+        if probes:
+            probe.run(part, path)
     except TunedError as error:
         path.with_suffix(".failed").write_text(f"{_stamp()}\n{error}")
         raise
@@ -99,4 +104,5 @@ def _compile(command: list[str], timeout_s: float | None) -> None:
 
 if __name__ == "__main__":
     os.nice(19)
-    build(Path(sys.argv[1]), sys.argv[2:], timeout_s=None)  # a busy program may leave it no time
+    # A busy program may leave it no time, so it has no limit.
+    build(Path(sys.argv[1]), sys.argv[3:], sys.argv[2] == "probe", timeout_s=None)

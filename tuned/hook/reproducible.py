@@ -8,7 +8,6 @@ import torch
 
 from tuned.connection import launcher
 from tuned.errors import TunedError
-from tuned.hook import build
 from tuned.hook.statistics import REASONS
 from tuned.hook.warn import warn_once
 from tuned.native import gpus
@@ -49,10 +48,10 @@ def _warn_of(operator: str, reason: int) -> None:
     )
 
 
-def warn_of_later_overrides() -> None:
+def warn_of_later_overrides(hooked: list[str]) -> None:
     """A library that replaces an operator after us takes calls that the hook never sees."""
     # `convolution` is not hooked itself, but its kernel is what calls `_convolution`.
-    expected = dict.fromkeys(build.overloads(build.load()), "gemm-tuned")
+    expected = dict.fromkeys(hooked, "gemm-tuned")
     for name, owner in (expected | {"convolution": "RegisterComposite"}).items():
         kernels = torch._C._dispatch_dump_table(f"aten::{name}").splitlines()
         if not any(line.startswith("CPU: ") and owner in line for line in kernels):

@@ -6,12 +6,11 @@ import ctypes
 import os
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuned.errors import BadInput, TunedError
-from tuned.hook import build, checkpoints, notes, reproducible, threads
+from tuned.hook import build, checkpoints, library, notes, reproducible, threads
 from tuned.hook.exchange import EAGER_S, Exchange
 from tuned.hook.statistics import REASONS, Stats, Untuned
 from tuned.hook.table import tallies
@@ -41,7 +40,7 @@ _OMP_PAUSE_SOFT = 1
 
 class Session:
     def __init__(self) -> None:
-        self._activate: Callable[[int | None], bytes | None] | None = None
+        self._hook: ctypes.CDLL | None = None
         checkpoints.install()
         self._exchange: Exchange | None = None
         self._pinned: Pinned | None = None
@@ -67,7 +66,7 @@ class Session:
 
     @property
     def has_hook(self) -> bool:
-        return self._activate is not None
+        return self._hook is not None
 
     def expect_hook(self) -> None:
         """A background thread will call `enable`. TunableOp's set-up writes to the environment,
@@ -78,10 +77,7 @@ class Session:
     def enable(
         self, results: str | os.PathLike[str] | None, start_daemon: bool, in_order: bool
     ) -> None:
-        if self._activate is None:
-            activate = build.load().gemm_tuned_activate
-            activate.argtypes, activate.restype = [ctypes.c_void_p], ctypes.c_char_p
-            self._activate = activate
+        self._hook = self._hook or build.load()
         if in_order:
             reproducible.prepare()
         if self._amd:
@@ -91,21 +87,21 @@ class Session:
         elif self._exchange is None and self._pinned is None:
             self._may_start = start_daemon
             self._connect()
-        if error := self._activate(_native.router_api(in_order)):
-            raise TunedError(f"cannot install the hook: {error.decode(errors='replace')}")
+        library.activate(self._hook, _native.router_api(in_order))
         self.is_reproducible = in_order
 
     def disable(self) -> None:
         self._look_for_overrides()
         self.is_reproducible = False
-        if self._activate:
-            self._activate(None)
+        if self._hook:
+            with contextlib.suppress(TunedError):  # it could not be installed, and so is off
+                library.activate(self._hook, None)
         if self._amd:
             self._amd.turn(False)
 
     def _look_for_overrides(self) -> None:
-        if self.is_reproducible:
-            reproducible.warn_of_later_overrides()
+        if self.is_reproducible and self._hook:
+            reproducible.warn_of_later_overrides(library.overloads(self._hook))
 
     def _pin(self, path: Path) -> None:
         from tuned.hook.pinned import Pinned  # the file formats are slow to import
