@@ -93,7 +93,8 @@ void* SharedScratch::take(Index bytes) {
 
   buffer.clear();
   buffer.bytes = bytes;
-  if ((held += bytes) > cap_) buffers_->clear_from(taken_);
+  held += bytes;
+  if (held > cap_) buffers_->clear_from(taken_);
   const bool fits = free_idle_down_to(cap_);
   keeps_ = keeps_ && fits;
   if (fits || over_cap_ == OverCap::free_afterwards)
