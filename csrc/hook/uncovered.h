@@ -68,7 +68,7 @@ inline void count_uncovered(const std::vector<std::string>& left_out) {
     }
     const auto handle = dispatcher.findSchema(name);
     if (!handle || handle->hasKernelForDispatchKey(c10::DispatchKey::BackendSelect)) continue;
-    new_library(std::string(*name.getNamespace()), c10::DispatchKey::BackendSelect)
+    new_library(full.substr(0, full.find(':')), c10::DispatchKey::BackendSelect)
         .impl(full.c_str(),
               torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Counter>(name.name)));
   }
