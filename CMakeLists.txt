@@ -19,11 +19,10 @@ find_package(OpenMP REQUIRED)
 # Every source under csrc is built, at any depth. The hook is left for the user's machine, and the
 # instruction families and the bindings have flags of their own.
 file(GLOB_RECURSE sources RELATIVE "${CMAKE_SOURCE_DIR}" CONFIGURE_DEPENDS csrc/*.cpp)
-list(FILTER sources EXCLUDE REGEX "^csrc/(hook\\.cpp$|hook/|kernels/families/)")
+list(FILTER sources EXCLUDE REGEX "^csrc/(hook|simd/families)/")
 set(bindings ${sources})
-set(is_binding "/bindings(\\.cpp$|/)")
-list(FILTER bindings INCLUDE REGEX "${is_binding}")
-list(FILTER sources EXCLUDE REGEX "${is_binding}")
+list(FILTER bindings INCLUDE REGEX "^csrc/bindings/")
+list(FILTER sources EXCLUDE REGEX "^csrc/bindings/")
 
 add_library(core OBJECT ${sources})
 target_link_libraries(core PUBLIC OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
@@ -42,7 +41,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     -Wno-uninitialized -Wno-maybe-uninitialized
     --param=sccvn-max-alias-queries-per-access=50 --param=dse-max-alias-queries-per-store=16)
 endif()
-set(family_list "${CMAKE_SOURCE_DIR}/csrc/kernels/families/families.txt")
+set(family_list "${CMAKE_SOURCE_DIR}/csrc/simd/families/families.txt")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${family_list}")
 file(STRINGS "${family_list}" family_lines REGEX "^[a-z]")
 foreach(line IN LISTS family_lines)
@@ -53,7 +52,7 @@ foreach(line IN LISTS family_lines)
     check_cxx_compiler_flag("${all_flags}" can_build_${name})
   endif()
   if(can_build_${name})
-    add_library(family_${name} OBJECT csrc/kernels/families/${name}.cpp)
+    add_library(family_${name} OBJECT csrc/simd/families/${name}.cpp)
     target_compile_options(family_${name} PRIVATE ${family_flags} ${flags})
     target_link_libraries(_native PRIVATE family_${name})
     string(APPEND families " each(${name})")
@@ -72,11 +71,10 @@ function(digest_of_files result digests)
   string(SUBSTRING "${version}" 0 12 version)
   set(${result} "${version}" PARENT_SCOPE)
 endfunction()
-file(GLOB shared_files CONFIGURE_DEPENDS csrc/*.h)
-file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS csrc/kernels/* csrc/backends/*)
+file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS csrc/common/* csrc/simd/* csrc/ops/*)
 file(GLOB_RECURSE gpu_files CONFIGURE_DEPENDS csrc/cuda/*)
 digest_of_files(kernels_version "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}"
-  ${shared_files} ${kernel_files})
+  ${kernel_files})
 digest_of_files(gpu_kernels_version "" ${gpu_files})
 file(CONFIGURE OUTPUT "${generated}/version.h" CONTENT [[
 #define GT_KERNELS_VERSION "${kernels_version}"
@@ -85,10 +83,9 @@ file(CONFIGURE OUTPUT "${generated}/version.h" CONTENT [[
 
 install(TARGETS _native DESTINATION tuned)
 # The hook is compiled on the user's machine, against their torch.
-install(FILES csrc/hook.cpp csrc/attention.h csrc/conv.h csrc/gemm.h csrc/nibbles.h csrc/problem.h
-  DESTINATION tuned/_data/csrc)
 install(DIRECTORY csrc/hook DESTINATION tuned/_data/csrc)
-install(FILES csrc/routing/api.h DESTINATION tuned/_data/csrc/routing)
+install(DIRECTORY csrc/common csrc/simd csrc/ops csrc/routing DESTINATION tuned/_data/csrc
+  FILES_MATCHING REGEX "/(problem|view|call|weights|api)\\.h$")
 # So is our own GPU code, for their GPU.
 install(DIRECTORY csrc/cuda/device DESTINATION tuned/_data/gpu)
 install(DIRECTORY systemd DESTINATION tuned/_data)

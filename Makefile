@@ -56,6 +56,7 @@ lint: setup $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python .ci/floors csrc
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	.ci/clang-tidy
 

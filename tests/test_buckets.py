@@ -30,10 +30,10 @@ def check(wide):
 
 checked = set()
 sizes = (1, 2, 3, 4, 5, 8, 9, 31, 32, 33)
-for batch, m, (n, k), turned in itertools.product(
+for batch, m, (n, k), transposed in itertools.product(
     (1, 2, 3, 5), sizes, [(1, 1), (2, 7), (12, 2), (24, 17), (64, 65)], range(4)
 ):
-    operand(batch, m, k, turned & 1) @ operand(batch, k, n, turned & 2)
+    operand(batch, m, k, transposed & 1) @ operand(batch, k, n, transposed & 2)
 for n in range(130, 136):
     torch.ones(6, 70) @ torch.ones(70, n)
 assert check(wide=False) > 300

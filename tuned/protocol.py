@@ -303,7 +303,7 @@ class Judged(_Request):
     live: Live
 
 
-Reason = Literal[  # in the order of Bypass in csrc/routing/api.h
+Reason = Literal[  # in the order of Bypass in csrc/common/call.h
     "untuned",
     "default_wins",
     "dtype",

@@ -4,7 +4,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include "operators/operator.h"
+#include "ops/operators.h"
 
 // Python is handed each problem as its operator's own type.
 template <>
@@ -22,5 +22,8 @@ using NoGil = py::call_guard<py::gil_scoped_release>;
 
 void bind_tuner(py::module_& module);
 void bind_routing(py::module_& module);
+namespace cuda {
+void bind(py::module_& module);
+}
 
 }  // namespace gt

@@ -1,10 +1,9 @@
 #include <cmath>
 
 #include "bindings/bindings.h"
-#include "cuda/bindings.h"
-#include "gemm.h"
-#include "operators/attention/description.h"
-#include "operators/conv/description.h"
+#include "ops/attention/description.h"
+#include "ops/conv/description.h"
+#include "ops/gemm/problem.h"
 
 namespace gt {
 namespace {
@@ -33,7 +32,7 @@ void bind_problems(py::module_& module) {
       .value("int8", DType::int8)
       .value("uint8", DType::uint8);
   py::enum_<Weights>(module, "Weights")
-      .value("plain", Weights::plain)
+      .value("floats", Weights::floats)
       .value("int8", Weights::int8)
       .value("int4", Weights::int4);
   py::enum_<Scaling>(module, "Scaling")
@@ -67,10 +66,10 @@ void bind_problems(py::module_& module) {
   module.def("find_int4_packing", [](const py::function& pack) {
     std::vector rows(kSampleColumns, std::vector<int>(kSampleDepth));
     for (int i = 0; i < kSampleColumns * kSampleDepth; ++i)
-      rows[i / kSampleDepth][i % kSampleDepth] = sample_nibble(i);
+      rows[i / kSampleDepth][i % kSampleDepth] = sample_int4(i);
     auto bytes = pack(rows).cast<std::vector<std::uint8_t>>();
     bytes.resize(kSampleColumns * kSampleDepth / 2);
-    const Nibbles found = packing_of_sample(bytes.data());
+    const Int4Weights found = packing_of_sample(bytes.data());
     return std::pair{found.block, found.halves};
   });
   py::class_<Gemm, Problem, std::shared_ptr<Gemm>>(module, "Gemm")
@@ -92,20 +91,20 @@ void bind_problems(py::module_& module) {
            [](Gemm& gemm, Weights weights, int group, int block, bool halves) {
              gemm.weights = weights;
              gemm.b = view_of({0, 1, gemm.k});
-             gemm.nibbles = {nullptr,
-                             nullptr,
-                             static_cast<int>(gemm.n),
-                             static_cast<int>(gemm.k),
-                             group,
-                             block,
-                             0,
-                             0,
-                             halves};
+             gemm.int4 = {nullptr,
+                          nullptr,
+                          static_cast<int>(gemm.n),
+                          static_cast<int>(gemm.k),
+                          group,
+                          block,
+                          0,
+                          0,
+                          halves};
            })
       .def_readwrite("gpu", &Gemm::gpu)
       .def_readonly("is_mv", &Gemm::is_mv)
       .def_readonly("weights", &Gemm::weights)
-      .def_property_readonly("group_size", [](const Gemm& g) { return g.nibbles.group; })
+      .def_property_readonly("group_size", [](const Gemm& g) { return g.int4.group; })
       .def_property_readonly("bias", &Gemm::has_bias)
       .def_property_readonly("strides", [](const Gemm& g) {
         return std::array{strides_of(g.a), strides_of(g.b), strides_of(g.c), strides_of(g.d)};

@@ -2,8 +2,8 @@
 
 #include <mutex>
 
-#include "backends/shared_scratch.h"
 #include "bindings/bindings.h"
+#include "common/scratch.h"
 #include "routing/counts.h"
 #include "routing/router.h"
 #include "routing/rules.h"
@@ -145,8 +145,8 @@ void bind_routing(py::module_& module) {
       alone);
   module.def("shape_count", shape_count);
   module.def("untuned_shapes", untuned_shapes, NoGil());
-  module.def("edition", edition);
-  module.def("use_edition", use_edition);
+  module.def("generation", generation);
+  module.def("use_generation", use_generation);
   module.def("stop_trials", stop_trials, alone);
   module.def("take_verdicts", take_verdicts, alone);
   module.def("most_scratch_bytes", most_scratch_bytes);

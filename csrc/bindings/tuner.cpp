@@ -1,10 +1,10 @@
 #include <pybind11/functional.h>
 
 #include "bindings/bindings.h"
-#include "kernels/multiply.h"
-#include "kernels/order.h"
+#include "common/judge.h"
+#include "common/order.h"
+#include "ops/gemm/multiply.h"
 #include "tuner/cpu_bench.h"
-#include "tuner/judge.h"
 #include "tuner/order_check.h"
 #include "tuner/part.h"
 #include "tuner/search.h"

@@ -56,7 +56,7 @@ struct Launch {
   X(kCompute32, CUBLAS_COMPUTE_32F, 68)                                \
   X(kCompute64, CUBLAS_COMPUTE_64F, 70)                                \
   X(kComputeTf32, CUBLAS_COMPUTE_32F_FAST_TF32, 77)                    \
-  X(kPlain, CUBLAS_OP_N, 0)                                            \
+  X(kNotTransposed, CUBLAS_OP_N, 0)                                    \
   X(kTransposed, CUBLAS_OP_T, 1)                                       \
   X(kBatchCount, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, 5)                \
   X(kBatchStride, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, 6)      \

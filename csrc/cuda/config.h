@@ -7,7 +7,7 @@
 #include <string>
 
 #include "cuda/abi.h"
-#include "gemm.h"
+#include "ops/gemm/problem.h"
 
 namespace gt::cuda {
 

@@ -7,7 +7,7 @@
 #include <set>
 #include <utility>
 
-#include "tuner/marker.h"
+#include "common/marker.h"
 
 namespace gt::cuda {
 namespace {

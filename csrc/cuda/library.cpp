@@ -7,7 +7,7 @@
 #include <new>
 #include <stdexcept>
 
-#include "gemm.h"
+#include "ops/gemm/problem.h"
 
 namespace gt::cuda {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "gemm.h"
+#include "ops/gemm/problem.h"
 
 namespace gt::cuda {
 

@@ -83,8 +83,10 @@ void Matmul::describe_operation(const Gemm& gemm) {
   require(lt().create_operation(&operation, compute_type_, scale_type_), "describing the multiply");
   operation_ = {operation, lt().destroy_operation};
   const auto setter = lt().set_operation;
-  set<std::int32_t>(setter, operation, kTransposeA, left_.transposed ? kTransposed : kPlain);
-  set<std::int32_t>(setter, operation, kTransposeB, right_.transposed ? kTransposed : kPlain);
+  set<std::int32_t>(setter, operation, kTransposeA,
+                    left_.transposed ? kTransposed : kNotTransposed);
+  set<std::int32_t>(setter, operation, kTransposeB,
+                    right_.transposed ? kTransposed : kNotTransposed);
   const int activation = std::array{0, kRelu, kGelu}.at(static_cast<int>(options_.activation));
   const int epilogue = activation | (biased_ ? kBias : 0);
   set<std::uint32_t>(setter, operation, kEpilogue, epilogue == 0 ? kNoEpilogue : epilogue);

@@ -10,7 +10,7 @@
 
 #include "cuda/config.h"
 #include "cuda/lines.h"
-#include "gemm.h"
+#include "ops/gemm/problem.h"
 
 namespace gt::cuda {
 

@@ -7,7 +7,7 @@
 #include <variant>
 
 #include "cuda/config.h"
-#include "gemm.h"
+#include "ops/gemm/problem.h"
 
 namespace gt::cuda {
 

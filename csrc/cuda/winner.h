@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
+#include "common/call.h"
 #include "cuda/kernel.h"
-#include "routing/api.h"
 
 namespace gt::cuda {
 

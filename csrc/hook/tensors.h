@@ -33,7 +33,7 @@ inline std::optional<DType> dtype_of(at::ScalarType type) {
 
 // Whether the tensor is nothing but its elements in that device's memory.
 template <class T>
-bool is_plain(const T& tensor, at::Device device) {
+bool is_ordinary(const T& tensor, at::Device device) {
   constexpr c10::DispatchKeySet kSpecial{c10::DispatchKey::Negative, c10::DispatchKey::ZeroTensor,
                                          c10::DispatchKey::Python, c10::DispatchKey::Functionalize};
   if constexpr (requires { tensor.has_names(); }) {
@@ -48,7 +48,7 @@ bool is_plain(const T& tensor, at::Device device) {
 inline std::optional<Bypass> refusal_of(const Tensor& tensor, at::IntArrayRef sizes,
                                         at::ScalarType type, bool contiguous = false) {
   if (!tensor.defined() || tensor.numel() == 0) return Bypass::shape;
-  if (!is_plain(tensor, at::kCPU)) return Bypass::layout;
+  if (!is_ordinary(tensor, at::kCPU)) return Bypass::layout;
   if (tensor.scalar_type() != type) return Bypass::dtype;
   if (tensor.sizes() != sizes) return Bypass::shape;
   if (contiguous && !tensor.is_contiguous()) return Bypass::layout;

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "backends/built_in.h"
-#include "backends/shared_scratch.h"
+#include "common/marker.h"
+#include "common/scratch.h"
+#include "ops/gemm/backend.h"
 #include "routing/rules.h"
-#include "tuner/marker.h"
 
 namespace gt {
 namespace {
@@ -88,10 +88,10 @@ Route route_by(const RuleList& rules, Slot* slot, const Problem& call) {
   return route;
 }
 
-// Those of this thread's edition.
+// Those of this thread's generation.
 const RuleList& rules_in(Slot& slot, bool deterministic) {
   const RuleList* rules = slot.rules.load(std::memory_order_acquire);
-  while (rules->edition > edition_in_use) rules = rules->earlier;
+  while (rules->generation > generation_in_use) rules = rules->earlier;
   if (deterministic) {
     const RuleList* kept = slot.kept.load(std::memory_order_acquire);
     if (kept != nullptr || !slot.kept.compare_exchange_strong(kept, rules)) rules = kept;
@@ -123,8 +123,8 @@ Route look_up(const Problem& call, const Mode& mode, bool deterministic) {
     }
   }
   if (wide != nullptr) {
-    // Not the latest rules: one that has since been revoked still serves an earlier edition. And a
-    // deterministic call keeps today's rules of both slots, since either may come to serve it.
+    // Not the latest rules: one that has since been revoked still serves an earlier generation. And
+    // a deterministic call keeps today's rules of both slots, since either may come to serve it.
     const RuleList& rules = rules_in(*wide, deterministic);
     if (!rules.empty() || wide->stands_for_all()) return route_by(rules, wide, call);
   }
@@ -143,7 +143,7 @@ void hold(Route& route, const Problem& call) {
 Route find(const Problem& call, Mode mode, bool deterministic) {
   Route route = look_up(call, mode, deterministic);
   if (!route.may_be_tried) return route;
-  if (deterministic || edition_in_use != kLatest || route.slot->held) {
+  if (deterministic || generation_in_use != kLatest || route.slot->held) {
     hold(route, call);
   } else if (route.on_trial && mode.gpu < 0) {
     route.on_trial = route.rule->trial->is_due();

@@ -6,7 +6,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "tuner/marker.h"
+#include "common/marker.h"
 
 namespace gt {
 namespace {
@@ -17,7 +17,7 @@ struct Judged {
 };
 
 // None of these is ever destroyed: a call may come while the process exits.
-Counter latest_edition{0};
+Counter latest_generation{0};
 Allowance allowance(now());
 static_assert(std::is_trivially_destructible_v<Allowance>);
 
@@ -158,14 +158,14 @@ void publish(const std::vector<const Rule*>& added, const std::vector<const Rule
     list.insert(rule->ranged ? list.end() : list.begin(), rule);  // an exact result goes first
   }
   for (const auto& [slot, list] : lists) {
-    slot->rules = new RuleList{list, latest_edition + 1, slot->rules};
+    slot->rules = new RuleList{list, latest_generation + 1, slot->rules};
   }
-  ++latest_edition;
+  ++latest_generation;
 }
 
-Index edition() { return std::min(edition_in_use, latest_edition.load()); }
-Index use_edition(Index edition) {
-  return std::exchange(edition_in_use, std::max<Index>(edition, 0));
+Index generation() { return std::min(generation_in_use, latest_generation.load()); }
+Index use_generation(Index generation) {
+  return std::exchange(generation_in_use, std::max<Index>(generation, 0));
 }
 
 void stop_trials() {

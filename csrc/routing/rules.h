@@ -1,12 +1,11 @@
 // What the daemon's results become inside a program, and how they reach its calls.
 //
-// Only one thread at a time may use the functions here, except for those on editions.
+// Only one thread at a time may use the functions here, except for those on generations.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "backends/backend.h"
 #include "cuda/trial.h"
 #include "routing/back_off.h"
 #include "routing/slots.h"
@@ -52,13 +51,13 @@ const Rule* stage(Rule rule, const std::vector<Library>& libraries);
 // Changes the rules that calls see. It touches only these rules' slots.
 void publish(const std::vector<const Rule*>& added, const std::vector<const Rule*>& removed);
 
-// Each `publish` makes a new edition of the rules, and a thread can go back to an earlier one.
+// Each `publish` makes a new generation of the rules, and a thread can go back to an earlier one.
 constexpr Index kLatest = INT64_MAX;
-inline thread_local Index edition_in_use = kLatest;
+inline thread_local Index generation_in_use = kLatest;
 // The one that this thread's calls see now.
-Index edition();
+Index generation();
 // Returns what the thread had asked for before, which at first is kLatest.
-Index use_edition(Index edition);
+Index use_generation(Index generation);
 
 // From here on, every shape keeps the kernel that it has.
 void stop_trials();

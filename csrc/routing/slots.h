@@ -11,7 +11,7 @@
 #include <atomic>
 #include <vector>
 
-#include "operators/operator.h"
+#include "ops/operators.h"
 
 namespace gt {
 
@@ -20,8 +20,10 @@ inline void add(Counter& counter, Index amount) {
   counter.fetch_add(amount, std::memory_order_relaxed);
 }
 
+struct Rule;
+
 struct RuleList : std::vector<const Rule*> {
-  Index edition = 0;  // in which it took the place of the earlier list
+  Index generation = 0;  // in which it took the place of the earlier list
   const RuleList* earlier = nullptr;
 };
 

@@ -13,7 +13,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "tuner/judge.h"
+#include "common/judge.h"
 
 namespace gt {
 

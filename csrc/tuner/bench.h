@@ -3,11 +3,11 @@
 
 #include <string>
 
-#include "backends/traits.h"
-#include "tuner/marker.h"
+#include "common/backend.h"
+#include "common/marker.h"
+#include "common/verdict.h"
 #include "tuner/process.h"
 #include "tuner/race.h"
-#include "tuner/verdict.h"
 
 namespace gt {
 

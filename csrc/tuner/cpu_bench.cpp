@@ -4,9 +4,9 @@
 #include <cmath>
 #include <mutex>
 
-#include "backends/built_in.h"
-#include "backends/shared_scratch.h"
-#include "kernels/parallel.h"
+#include "common/parallel.h"
+#include "common/scratch.h"
+#include "ops/gemm/backend.h"
 #include "tuner/order_check.h"
 #include "tuner/part.h"
 #include "tuner/signals.h"
@@ -75,7 +75,7 @@ Finding CpuBench::check(const std::string& name, Index turn) {
   }
   if (!entry.kernel->supports(*layout_)) return {Verdict::unsupported, ""};
 
-  const CallKind call = (turn + turn / 2) % 2 == 0 ? CallKind::plain : CallKind::scaled;
+  const CallKind call = (turn + turn / 2) % 2 == 0 ? CallKind::unscaled : CallKind::scaled;
   if (layout_->reproducible && name != kDefault && plain_digests_.count(call) == 0) {
     const Finding finding = check(kDefault, turn);
     if (!finding.ok()) throw std::runtime_error("the plain kernel is wrong: " + finding.detail);

@@ -4,9 +4,8 @@
 #include <map>
 #include <optional>
 
-#include "backends/backend.h"
+#include "common/marker.h"
 #include "tuner/bench.h"
-#include "tuner/marker.h"
 #include "tuner/operands.h"
 #include "tuner/process.h"
 

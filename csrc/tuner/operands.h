@@ -4,8 +4,8 @@
 
 #include <optional>
 
-#include "operators/operator.h"
-#include "tuner/memory.h"
+#include "common/memory.h"
+#include "ops/operators.h"
 
 namespace gt {
 
@@ -49,12 +49,5 @@ class Rotation {
   Index stride_ = 0;
   Index turn_ = 0;
 };
-
-// A well-mixed function of `index`, in [-1, 1).
-inline double noise(std::uint64_t index) {
-  std::uint64_t bits = (index + 1) * 0x9e3779b97f4a7c15U;
-  bits = (bits ^ (bits >> 32U)) * 0xd6e8feb86659fd93U;
-  return static_cast<double>(static_cast<std::int64_t>(bits)) * 0x1p-63;
-}
 
 }  // namespace gt

@@ -2,10 +2,11 @@
 
 #include <sstream>
 
-#include "kernels/order.h"
-#include "kernels/plain.h"
-#include "operators/attention/description.h"
-#include "operators/conv/description.h"
+#include "common/order.h"
+#include "ops/attention/description.h"
+#include "ops/conv/description.h"
+#include "ops/gemm/multiply.h"
+#include "ops/plain.h"
 #include "tuner/operands.h"
 
 namespace gt {
@@ -58,7 +59,7 @@ Problems quantized() {
       gemm.weights = Weights::int8;
       all.push_back(std::make_shared<Gemm>(gemm));
       gemm.weights = Weights::int4;
-      gemm.nibbles = {nullptr, nullptr, 144, 192, 64, m < 5 ? 32 : 64, 0, 0, m != 2};
+      gemm.int4 = {nullptr, nullptr, 144, 192, 64, m < 5 ? 32 : 64, 0, 0, m != 2};
       all.push_back(std::make_shared<Gemm>(gemm));
     }
   }
@@ -109,7 +110,7 @@ Finding check_one(const Isa& isa, Problem& layout, std::uint64_t& digest) {
   const Operator& op = operator_of(layout);
   const Operands operands(layout, Flush::end);
   const auto reference = op.reference_for(operands.problem());
-  for (const CallKind kind : {CallKind::plain, CallKind::scaled}) {
+  for (const CallKind kind : {CallKind::unscaled, CallKind::scaled}) {
     const std::shared_ptr<Problem> call = op.copy(operands.problem());
     reference->prepare(*call, kind);
     GuardedScratch scratch(Flush::end);
@@ -135,7 +136,8 @@ std::uint64_t digest_of_outputs(Problem& problem) {
 }
 
 std::string check_order(const Isa& isa) {
-  if (isa.find(multiply_of(DType::float32, {}, true), {Method::turned, kTurnedWidth}) == nullptr) {
+  if (exact_kernel(isa, multiply_of(DType::float32, {}, true),
+                   {Method::transposed, kTransposedWidth}) == nullptr) {
     return "this processor has no fused multiply-add, which comes with AVX2";
   }
   std::ostringstream wrong;

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "kernels/isa.h"
+#include "simd/isa.h"
 
 namespace gt {
 

@@ -2,7 +2,7 @@
 // to be run whole.
 #pragma once
 
-#include "operators/operator.h"
+#include "ops/operators.h"
 
 namespace gt {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <vector>
 
-#include "gemm.h"
+#include "common/problem.h"
 
 namespace gt {
 

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <random>
 
-#include "tuner/judge.h"
+#include "common/judge.h"
 
 namespace gt {
 namespace {

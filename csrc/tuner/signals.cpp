@@ -9,7 +9,7 @@
 #include <mutex>
 #include <string_view>
 
-#include "tuner/memory.h"
+#include "common/memory.h"
 
 namespace gt {
 namespace {

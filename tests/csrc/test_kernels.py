@@ -23,15 +23,15 @@ from tuned.native.bridge import _native
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 CSRC = ROOT / "csrc"
-REGISTRY, FEATURES = CSRC / "kernels/isa.cpp", CSRC / "kernels/features.cpp"
-FAMILIES = CSRC / "kernels/families"
+REGISTRY, FEATURES = CSRC / "simd/isa.cpp", CSRC / "simd/features.cpp"
+FAMILIES = CSRC / "simd/families"
 SOFTWARE = SUPPORT / "software"
 CHECKS = {name: SUPPORT / f"{name}_check.cpp" for name in ("kernel", "attention", "operator")}
+BACKENDS = ("backend", "backends", "blas")
 SHARED = [
-    *sorted(set(CSRC.glob("kernels/**/*.cpp")) - set(FAMILIES.glob("*"))),
-    *sorted(CSRC.glob("operators/**/*.cpp")),
-    CSRC / "backends/planner.cpp",
-    *(CSRC / f"tuner/{name}.cpp" for name in ("memory", "operands", "order_check")),
+    *sorted(CSRC.glob("simd/*.cpp")),
+    *sorted(path for path in CSRC.glob("ops/**/*.cpp") if path.stem not in BACKENDS),
+    *(CSRC / f"{name}.cpp" for name in ("common/memory", "tuner/operands", "tuner/order_check")),
 ]
 COMMON = ["-std=c++17", "-O1", "-w", "-fopenmp", "-DGT_ROLLED", f"-I{CSRC}"]
 LINES = [line.split() for line in (FAMILIES / "families.txt").read_text().splitlines()]
@@ -211,7 +211,7 @@ def test_our_assembly_is_the_compilers_own_instruction(
     code = []
     for call in (f"gt::simd::{ours}", intrinsic):
         (tmp_path / "one.cpp").write_text(
-            '#include <immintrin.h>\n#include "kernels/simd/x86_dots.h"\n'
+            '#include <immintrin.h>\n#include "simd/vectors/x86_dots.h"\n'
             f"{sums} f({sums} s, {words} a, {words} b) {{ return {call}; }}"
         )
         (made,) = compiled(tmp_path, [tmp_path / "one.cpp"], FLAGS[family])

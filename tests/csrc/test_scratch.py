@@ -13,7 +13,7 @@ CSRC = ROOT / "csrc"
 
 @pytest.mark.slow
 def test_all_calling_threads_share_one_cap(tmp_path):
-    sources = [SUPPORT / "scratch_check.cpp", CSRC / "backends/shared_scratch.cpp"]
+    sources = [SUPPORT / "scratch_check.cpp", CSRC / "common/scratch.cpp"]
     check = tmp_path / "check"
     subprocess.run(
         ["c++", "-std=c++17", "-pthread", f"-I{CSRC}", *sources, "-o", check], check=True

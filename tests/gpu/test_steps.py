@@ -38,11 +38,11 @@ def tune(site, problem):
     ],
 )
 def test_only_steps_that_could_help_are_tried(problem, ways):
-    assert _native.ways_for(gemm_of(problem)) == ways
+    assert _native.variants_for(gemm_of(problem)) == ways
 
 
 def test_a_large_problem_is_padded_in_panels_within_the_cap():
-    ways = _native.ways_for(gemm_of(Problem.linear(32768, 50257, 768, "bfloat16")))
+    ways = _native.variants_for(gemm_of(Problem.linear(32768, 50257, 768, "bfloat16")))
     panels = [way.split("+")[0] for way in ways if way]
     assert len(panels) == 4 and "align+" not in ways
     for panel in panels:

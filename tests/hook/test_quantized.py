@@ -40,9 +40,9 @@ def int4_weights(n, k, group, dtype):
 @settings(max_examples=150)
 @given(ROWS, st.integers(1, 150), st.integers(1, 400), st.tuples(*[st.booleans()] * 4), CHOICES)
 def test_integers_are_exact(m, n, k, flags, choice):
-    is_unsigned, a_turned, b_turned, has_out = flags
-    a = random_bytes(m, k, torch.uint8 if is_unsigned else torch.int8, a_turned)
-    b = random_bytes(k, n, by_columns=b_turned)
+    is_unsigned, a_transposed, b_transposed, has_out = flags
+    a = random_bytes(m, k, torch.uint8 if is_unsigned else torch.int8, a_transposed)
+    b = random_bytes(k, n, by_columns=b_transposed)
     if "Error" in stock(lambda: outcome_of(lambda: torch._int_mm(a, b))):
         assert is_unsigned  # which older releases refuse
         return

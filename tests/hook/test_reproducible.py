@@ -115,11 +115,11 @@ def test_quantized_weights(m, n, k, dtype, data):
     n, k = 16 * n, 32 * k
     x, rows = torch.randn(m, k).to(dtype), some_of(data.draw, m)
     values = torch.randint(0, 16, (n, k), dtype=torch.int32)
-    nibbles = torch._convert_weight_to_int4pack_for_cpu(values, 1)
+    packed = torch._convert_weight_to_int4pack_for_cpu(values, 1)
     scales, both = torch.randn(n).to(dtype), torch.randn(k // 32, n, 2).to(dtype)
     for call in (
         lambda x: torch._weight_int8pack_mm(x, values.char(), scales),
-        lambda x: torch._weight_int4pack_mm_for_cpu(x, nibbles, 32, both),
+        lambda x: torch._weight_int4pack_mm_for_cpu(x, packed, 32, both),
     ):
         part, whole = run(lambda: call(x[rows]), data.draw(WAYS)), run(lambda: call(x))  # noqa: B023
         assert bits(part) == bits(whole[rows])

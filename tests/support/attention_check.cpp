@@ -13,9 +13,9 @@
 #include <random>
 
 #include "check.h"
-#include "kernels/attention/attend.h"
-#include "numbers.h"
-#include "operators/attention/description.h"
+#include "common/numbers.h"
+#include "ops/attention/attend.h"
+#include "ops/attention/description.h"
 #include "tuner/operands.h"
 
 using namespace gt;
@@ -52,7 +52,7 @@ Outcome run(const Isa& isa, const attention::Plan& plan, Attention call, int thr
             CallKind kind) {
   start_case(name_of(plan), call, threads);
   lay_out(call, false);
-  const Operands operands(call, kind == CallKind::plain ? Flush::end : Flush::start);
+  const Operands operands(call, kind == CallKind::unscaled ? Flush::end : Flush::start);
   call = as_attention(operands.problem());
   const auto reference = attention_operator().reference_for(call);
   reference->prepare(call, kind);
@@ -68,7 +68,7 @@ Outcome run(const Isa& isa, const attention::Plan& plan, Attention call, int thr
     const auto* const data = static_cast<const unsigned char*>(*each.address);
     if (each.is_output) outcome.outputs.insert(outcome.outputs.end(), data, data + each.bytes);
   }
-  if (kind == CallKind::plain) {
+  if (kind == CallKind::unscaled) {
     spoil_an_element(call);
     require(!reference->check(call, kind).ok(), "the reference lets a wrong element pass");
   }
@@ -95,7 +95,7 @@ Outcome run_any_plan(const Isa& isa, const Attention& call, CallKind kind) {
 void check_results(const Isa& isa, int cases) {
   while (cases-- > 0) {
     const Attention call = random_problem(pick({false, false, true}));
-    run_any_plan(isa, call, pick({CallKind::plain, CallKind::scaled}));
+    run_any_plan(isa, call, pick({CallKind::unscaled, CallKind::scaled}));
   }
 }
 
@@ -103,7 +103,7 @@ void check_order(const Isa& isa, int cases) {
   while (cases-- > 0) {
     Attention call = random_problem(false);
     call.reproducible = true;
-    const CallKind kind = pick({CallKind::plain, CallKind::scaled});
+    const CallKind kind = pick({CallKind::unscaled, CallKind::scaled});
     require(run_any_plan(isa, call, kind).outputs == run_any_plan(isa, call, kind).outputs,
             "bits that depend on the plan");
   }
@@ -112,7 +112,7 @@ void check_order(const Isa& isa, int cases) {
 void check_threads(const Isa& isa) {
   const attention::Plan by_lanes{true, 2, 128, 64, 64, true};
   const attention::Plan by_rows{false, 4, 32, 128, 64, true};
-  const auto plain = CallKind::plain;
+  const auto plain = CallKind::unscaled;
   for (const int threads : {2, 7, 64}) {
     for (const auto& [plan, call] :
          {std::pair{by_rows, problem_of(DType::float32, {1, 1, 8200, 64}, 1, 4, false)},

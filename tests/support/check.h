@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "kernels/isa.h"
-#include "scratch.h"
+#include "common/scratch.h"
+#include "simd/isa.h"
 
 namespace gt {
 
@@ -39,7 +39,7 @@ T pick(std::initializer_list<T> of) {
 inline Index size_up_to(Index most) { return pick({0, 0, 0, 1}) ? 1 : 1 + random_bits() % most; }
 
 inline Plan random_plan() {
-  return {pick({Method::dot, Method::stream, Method::packed, Method::quad, Method::turned}),
+  return {pick({Method::dot, Method::stream, Method::packed, Method::quad, Method::transposed}),
           pick({1, 2, 3, 4, 6}),
           pick({1, 7, 256}),
           pick({5, 64, 4096}),

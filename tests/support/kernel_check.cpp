@@ -19,10 +19,10 @@
 #include <thread>
 #include <vector>
 
-#include "backends/planner.h"
 #include "check.h"
-#include "kernels/multiply.h"
-#include "numbers.h"
+#include "common/numbers.h"
+#include "ops/gemm/multiply.h"
+#include "ops/gemm/planner.h"
 
 using namespace gt;
 
@@ -294,7 +294,7 @@ void check_threads(const Isa& isa) {
   gemm.beta = 1;
   Case one(gemm);
   Plan plan;
-  watched = &isa.kernel(gemm, plan);
+  watched = &nearest_kernel(isa, gemm, plan);
   MicroKernel kernel = *watched;
   kernel.pack_a = pack_and_give_way;
   const Isa watching{"watching", isa.needs, &kernel, 1, nullptr, &isa};

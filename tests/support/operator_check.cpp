@@ -9,10 +9,10 @@
 #include <cmath>
 
 #include "check.h"
-#include "kernels/conv/convolve.h"
-#include "kernels/multiply.h"
-#include "numbers.h"
-#include "operators/conv/description.h"
+#include "common/numbers.h"
+#include "ops/conv/convolve.h"
+#include "ops/conv/description.h"
+#include "ops/gemm/multiply.h"
 #include "tuner/operands.h"
 #include "tuner/order_check.h"
 
@@ -42,7 +42,7 @@ std::uint64_t run_any_plan(const Isa& isa, const Problem& layout) {
   const Operands operands(layout, pick({Flush::start, Flush::end}));
   const auto call = op.copy(operands.problem());
   const auto reference = op.reference_for(*call);
-  reference->prepare(*call, CallKind::plain);
+  reference->prepare(*call, CallKind::unscaled);
   ExactScratch scratch;
   if (call->op == Op::conv) {
     conv::convolve(isa, plan, as_conv(*call), threads, scratch);
@@ -50,11 +50,11 @@ std::uint64_t run_any_plan(const Isa& isa, const Problem& layout) {
     multiply(isa, plan.multiply, as_gemm(*call), threads, scratch);
   }
   const std::uint64_t digest = digest_of_outputs(*call);
-  const Finding finding = reference->check(*call, CallKind::plain);
+  const Finding finding = reference->check(*call, CallKind::unscaled);
   require(finding.ok(), finding.detail.c_str());
   require(operands.slack_is_untouched(), "it wrote beside the output");
   spoil_an_element(op.operands_of(*call).back());
-  require(!reference->check(*call, CallKind::plain).ok(),
+  require(!reference->check(*call, CallKind::unscaled).ok(),
           "the reference lets a wrong element pass");
   return digest;
 }
@@ -75,7 +75,7 @@ Gemm quantized(int kind) {
     gemm.b = random_view(gemm.k, gemm.n);
   } else {
     gemm.weights = kind == 1 ? Weights::int8 : Weights::int4;
-    if (Nibbles& b = gemm.nibbles; kind == 2) {
+    if (Int4Weights& b = gemm.int4; kind == 2) {
       b.group = pick({32, 64, 128, 256});
       b.block = pick({16, 32, 64});
       b.halves = b.block > 16 && pick({false, true, true});

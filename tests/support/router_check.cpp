@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <thread>
 
-#include "gemm.h"
+#include "ops/gemm/problem.h"
 #include "routing/counts.h"
 #include "routing/router.h"
 #include "routing/rules.h"

@@ -12,7 +12,7 @@
 #include <thread>
 #include <vector>
 
-#include "backends/shared_scratch.h"
+#include "common/scratch.h"
 
 namespace {
 

@@ -120,7 +120,7 @@ def _options() -> list[str]:
     return [
         *("-std=c++20", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-DNDEBUG", "-w"),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *("-isystem", str(root / "include"), "-I", str(sources), str(sources / "hook.cpp")),
+        *("-isystem", str(root / "include"), "-I", str(sources), str(sources / "hook/hook.cpp")),
         *("-L", str(root / "lib"), "-lc10", "-ltorch_cpu"),
         *(("-DGT_CUDA", "-ltorch_cuda") if gpus.is_nvidia() else ()),
     ]

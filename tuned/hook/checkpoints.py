@@ -21,19 +21,19 @@ _GENERATORS = (  # torch 2.14's, and that of earlier versions
 
 
 @contextlib.contextmanager
-def _rules_as_of(edition: int) -> Iterator[None]:
-    before = _native.use_edition(edition)
+def _rules_as_of(generation: int) -> Iterator[None]:
+    before = _native.use_generation(generation)
     try:
         yield
     finally:
-        _native.use_edition(before)
+        _native.use_generation(before)
 
 
 def _with_todays_rules(function: Callable[..., Any]) -> Callable[..., Any]:
-    edition = _native.edition()
+    generation = _native.generation()
 
     def run(*arguments: Any, **options: Any) -> Any:
-        with _rules_as_of(edition):
+        with _rules_as_of(generation):
             return function(*arguments, **options)
 
     return run
@@ -52,7 +52,7 @@ def install() -> None:
 
         # The forward pass runs while this is suspended, and `function` is kept for later.
         def generator(function: Any, *arguments: Any, **options: Any) -> Generator[Any, Any, None]:
-            with _rules_as_of(_native.edition()):
+            with _rules_as_of(_native.generation()):
                 yield from stock(_with_todays_rules(function), *arguments, **options)
 
         setattr(module, name, generator)

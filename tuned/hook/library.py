@@ -1,4 +1,4 @@
-"""The functions of the hook's compiled library (csrc/hook.cpp)."""
+"""The functions of the hook's compiled library (csrc/hook/hook.cpp)."""
 
 import ctypes
 import itertools

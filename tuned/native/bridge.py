@@ -27,7 +27,7 @@ the cores that torch's need next."""
 _TORCH_CAPABILITIES = {"avx512": "AVX512", "avx2": "AVX2"}
 """By the first of these families that the processor has."""
 INT4_PACKINGS = {"AVX512": (64, True), "AVX2": (32, True)}
-"""The block and the halves of csrc/nibbles.h, by torch's capability."""
+"""The block and the halves of csrc/simd/weights.h, by torch's capability."""
 
 
 def gemm_of(problem: Problem) -> _native.Gemm:
@@ -130,7 +130,7 @@ def problem_of(tally: _native.Tally) -> Problem:
     if gpu.scaling.name != "none":
         options |= {"scaling": gpu.scaling.name, "b_dtype": gpu.b_dtype.name}
     problem = Problem.of_views(*views, gemm.dtype.name, bias=gemm.bias, **options)
-    if gemm.weights.name != "plain":
+    if gemm.weights.name != "floats":
         weights = {"weights": gemm.weights.name, "group_size": gemm.group_size or UNSET}
         return replace(problem, op="linear", b_strides=UNSET, **weights)
     return replace(problem, op="mv") if gemm.is_mv else problem

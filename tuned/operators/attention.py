@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from tuned.problem import Problem
 
-# The limits are those of csrc/attention.h.
+# The limits are those of csrc/ops/attention/problem.h.
 MOST_HEADS = LARGEST_HEAD = 4096
 MOST_TOKENS = 2**24
 DTYPES = ("float32", "bfloat16", "float16")

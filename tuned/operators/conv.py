@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from tuned.problem import Problem
 
-# The limits are those of csrc/conv.h. Each range starts with the usual value.
+# The limits are those of csrc/ops/conv/problem.h. Each range starts with the usual value.
 LARGEST_IMAGE = 2**24
 _RANGES = {"kernel_size": (1, 32), "stride": (1, 32), "padding": (0, 31), "dilation": (1, 16)}
 

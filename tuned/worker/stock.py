@@ -37,7 +37,7 @@ class Stock:
         if isinstance(problem, _native.Conv):
             return _conv(problem, wrap)
         assert isinstance(problem, _native.Gemm)
-        if problem.weights.name != "plain":
+        if problem.weights.name != "floats":
             return _with_weights(problem, wrap)
         if not usual.is_floating_point:
             return _integers(problem, wrap)

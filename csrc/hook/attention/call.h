@@ -3,8 +3,8 @@
 
 #include <cmath>
 
-#include "attention.h"
 #include "hook/tensors.h"
+#include "ops/attention/problem.h"
 #include "routing/api.h"
 
 namespace gt {
@@ -33,7 +33,7 @@ inline Heads heads_of(const Tensor& tensor) {
 // A boolean mask has become an additive one by the time it is here.
 inline std::optional<Bypass> describe_mask(const Tensor& mask, Attention& to) {
   if (!mask.defined() || mask.numel() == 0) return Bypass::shape;
-  if (!is_plain(mask, at::kCPU)) return Bypass::layout;
+  if (!is_ordinary(mask, at::kCPU)) return Bypass::layout;
   const auto dtype = dtype_of(mask.scalar_type());
   if (!dtype || (dtype != to.dtype && dtype != DType::float32)) return Bypass::dtype;
   if (mask.dim() != 2 && mask.dim() != 4) return Bypass::shape;

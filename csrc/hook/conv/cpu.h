@@ -9,10 +9,10 @@
 #include <ATen/native/ConvUtils.h>
 #include <ATen/ops/_convolution_compositeexplicitautograd_dispatch.h>
 
-#include "conv.h"
 #include "hook/override.h"
 #include "hook/route.h"
 #include "hook/tensors.h"
+#include "ops/conv/problem.h"
 
 namespace gt {
 
@@ -106,7 +106,7 @@ class CpuConv : public OnCpu {
     const auto dtype = dtype_of(input.scalar_type());
     if (!dtype || size_of(*dtype) == 1 || weight.scalar_type() != input.scalar_type())
       return Bypass::dtype;
-    if (!is_plain(input, at::kCPU) || !is_plain(weight, at::kCPU)) return Bypass::layout;
+    if (!is_ordinary(input, at::kCPU) || !is_ordinary(weight, at::kCPU)) return Bypass::layout;
     const auto sizes = input.sizes();
     const auto strides = input.strides();
     const bool is_flat = input.dim() == 3;

@@ -5,8 +5,8 @@
 #include <optional>
 #include <tuple>
 
-#include "gemm.h"
 #include "hook/tensors.h"
+#include "ops/gemm/problem.h"
 #include "routing/api.h"
 
 namespace gt {
@@ -67,7 +67,7 @@ inline std::optional<Bypass> refusal_of_tensors(const Call& call, at::Device dev
     if (tensor == nullptr) continue;
     if (!tensor->defined() || tensor->numel() == 0) return Bypass::shape;
     if (!mixed && tensor->scalar_type() != call.a.scalar_type()) return Bypass::dtype;
-    if (!is_plain(*tensor, device)) return Bypass::layout;
+    if (!is_ordinary(*tensor, device)) return Bypass::layout;
   }
   const auto dtype = dtype_of(call.a.scalar_type());
   if (!dtype || (size_of(*dtype) == 1) != call.scaled) return Bypass::dtype;

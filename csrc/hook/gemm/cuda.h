@@ -43,7 +43,7 @@ struct CudaGemm {
     if (call.a_scale == nullptr) return Bypass::dtype;
     for (const Tensor* scale : {call.a_scale, call.b_scale}) {
       if (!scale->defined() || scale->scalar_type() != at::kFloat) return Bypass::dtype;
-      if (!is_plain(*scale, call.a.device()) || !scale->is_contiguous()) return Bypass::layout;
+      if (!is_ordinary(*scale, call.a.device()) || !scale->is_contiguous()) return Bypass::layout;
     }
     const auto is_one = [](const Tensor* scale) {
       return scale->numel() == 1 && scale->dim() <= 2;

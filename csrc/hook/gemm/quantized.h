@@ -50,7 +50,7 @@ class CpuQuantized : public OnCpu {
     for (const Tensor* each : {&a, &b}) {
       if (!each->defined() || each->dim() != 2 || each->numel() == 0) return Bypass::shape;
       if (std::max(each->sizes()[0], each->sizes()[1]) > kLargestSize) return Bypass::shape;
-      if (!is_plain(*each, at::kCPU)) return Bypass::layout;
+      if (!is_ordinary(*each, at::kCPU)) return Bypass::layout;
     }
     gemm.m = a.sizes()[0];
     gemm.k = a.sizes()[1];
@@ -116,24 +116,24 @@ class CpuQuantized : public OnCpu {
     reason = refusal_of(b, {gemm.n, gemm.k / 2}, at::kByte, true);
     if (!reason) reason = refusal_of(scales, {gemm.k / group, gemm.n, 2}, a.scalar_type(), true);
     if (reason) return reason;
-    static const Nibbles packing = find_packing();
+    static const Int4Weights packing = find_packing();
     if (!a.is_contiguous() || packing.block == 0) return Bypass::layout;
     gemm.weights = Weights::int4;
-    gemm.nibbles = packing;
-    gemm.nibbles.data = address_of(b);
-    gemm.nibbles.scales = address_of(scales);
-    gemm.nibbles.n = static_cast<int>(gemm.n);
-    gemm.nibbles.k = static_cast<int>(gemm.k);
-    gemm.nibbles.group = static_cast<int>(group);
+    gemm.int4 = packing;
+    gemm.int4.data = address_of(b);
+    gemm.int4.scales = address_of(scales);
+    gemm.int4.n = static_cast<int>(gemm.n);
+    gemm.int4.k = static_cast<int>(gemm.k);
+    gemm.int4.group = static_cast<int>(group);
     return std::nullopt;
   }
 
   // PyTorch's layout depends on the instructions that it uses, so it is asked to pack a sample. The
   // block is 0 if that comes out in no layout that we know.
-  static Nibbles find_packing() {
+  static Int4Weights find_packing() {
     const Tensor sample(at::detail::empty_cpu({kSampleColumns, kSampleDepth}, at::kInt));
     auto* const values = sample.mutable_data_ptr<std::int32_t>();
-    for (Index i = 0; i < sample.numel(); ++i) values[i] = sample_nibble(i);
+    for (Index i = 0; i < sample.numel(); ++i) values[i] = sample_int4(i);
     const Tensor packed = at::cpu::_convert_weight_to_int4pack_for_cpu(sample, 1);
     return packing_of_sample(packed.const_data_ptr<std::uint8_t>());
   }

@@ -1,7 +1,7 @@
 // The kernels for x86's dot instructions, on the narrowest vectors and with the instructions'
 // software forms, so that any processor can run them.
-#include "../software/kernels/simd/x86_dots.h"
-#include "kernels/simd/records.h"
+#include "../software/simd/vectors/x86_dots.h"
+#include "simd/records.h"
 
 GT_DECLARE_FAMILY(baseline)
 

@@ -1,7 +1,7 @@
 // AVX-512's vectors and tile shapes, built from whatever instructions the compiler has.
 #include <cmath>
 
-#include "kernels/simd/records.h"
+#include "simd/records.h"
 
 namespace gt::simd {
 namespace {

@@ -1,5 +1,5 @@
-// Takes the place of csrc/kernels/features.cpp, so that every family that is built may run.
-#include "kernels/features.h"
+// Takes the place of csrc/simd/features.cpp, so that every family that is built may run.
+#include "simd/features.h"
 
 namespace gt {
 

@@ -1,4 +1,4 @@
-"""The daemon's end of the page on which a worker announces itself (csrc/tuner/marker.h)."""
+"""The daemon's end of the page on which a worker announces itself (csrc/common/marker.h)."""
 
 import mmap
 import os

@@ -1,7 +1,7 @@
 """One problem on an NVIDIA GPU: launching its candidates, and finding those worth a race.
 
-A candidate's name is its way (the steps around the multiply, such as `pad+`, or none) and then its
-multiply: one of cuBLASLt's configs, or our thin kernel.
+A candidate's name is its variant (the steps around the multiply, such as `pad+`, or none) and then
+its multiply: one of cuBLASLt's configs, or our thin kernel.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ _WORKSPACE_BYTES = 32 * 2**20
 _HOPELESS = 2.5
 _LAUNCH_S = 3e-5
 _NEARLY_AS_FAST = 1.2
-"""A way is explored if its first guesses take at most this many times the fastest's time."""
+"""A variant is explored if its first guesses take at most this many times the fastest's time."""
 _FINALISTS = 8
 
 
@@ -71,7 +71,7 @@ def launch_of(kernel: _native.GpuKernel, call: Call, temporary: Guarded | None) 
     return launch
 
 
-def way_of(name: str) -> str:
+def variant_of(name: str) -> str:
     return name[: name.rfind("+") + 1]
 
 
@@ -106,34 +106,34 @@ class CublasLtBench(GpuBench):
                 return [call._replace(beta=0) for call in super().calls(name)]
         return super().calls(name)
 
-    def _matmul(self, way: str) -> _native.Matmul:
+    def _matmul(self, variant: str) -> _native.Matmul:
         options = options_for(self.problem, self.mode, Call(self.problem.bias))
-        return _native.Matmul(gemm_of(self.problem), way, options, self.copies[0].addresses)
+        return _native.Matmul(gemm_of(self.problem), variant, options, self.copies[0].addresses)
 
-    def _guesses(self, way: str, count: int) -> list[str]:
+    def _guesses(self, variant: str, count: int) -> list[str]:
         try:
-            return [way + name for name in self._matmul(way).heuristic(count)]
+            return [variant + name for name in self._matmul(variant).heuristic(count)]
         except _native.Refusal:  # an old cuBLASLt cannot scale by rows
             return []
 
-    def _thin(self, way: str) -> list[str]:
+    def _thin(self, variant: str) -> list[str]:
         batch, rows, columns, _ = self.problem.sizes
-        if "transpose" in way:
+        if "transpose" in variant:
             rows, columns = columns, rows
-        parts = int(split[1]) if (split := re.search(r"split(\d+)", way)) else 1
+        parts = int(split[1]) if (split := re.search(r"split(\d+)", variant)) else 1
         gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
         widest = batch * parts * columns // gpu.multi_processor_count
-        return [way + name for name in _native.thin_names(rows, widest)]
+        return [variant + name for name in _native.thin_names(rows, widest)]
 
-    def promising(self, ways: list[str], hints: list[str], short: bool) -> Iterable[str]:
+    def promising(self, variants: list[str], hints: list[str], short: bool) -> Iterable[str]:
         """Those that are likely to beat the default, judged without running any."""
-        cliffs = [way for way in ways if way and "transpose" not in way]
-        names = [name for way in cliffs[:2] for name in self._guesses(way, 1)]
+        cliffs = [variant for variant in variants if variant and "transpose" not in variant]
+        names = [name for variant in cliffs[:2] for name in self._guesses(variant, 1)]
         plain = self._guesses("", 1) if short else []  # the default's kernel, for less host time
         return filter(self._suits, dict.fromkeys([*self._thin("")[:1], *names, *hints, *plain]))
 
     def explore(
-        self, ways: list[str], hints: list[str], excluded: set[str], seconds: float
+        self, variants: list[str], hints: list[str], excluded: set[str], seconds: float
     ) -> list[str]:
         """The fastest few that are found in about this time, fastest first."""
         end = time.monotonic() + seconds
@@ -154,29 +154,33 @@ class CublasLtBench(GpuBench):
                 if not times or time.monotonic() < end - seconds / 2:
                     screen(name)
 
-        def best(way: str) -> float:
-            return min((times[name] for name in times if way_of(name) == way), default=math.inf)
+        def best(variant: str) -> float:
+            return min(
+                (times[name] for name in times if variant_of(name) == variant), default=math.inf
+            )
 
-        for way in ways:
-            for name in (*self._guesses(way, 1), *self._thin(way)[:1]):
+        for variant in variants:
+            for name in (*self._guesses(variant, 1), *self._thin(variant)[:1]):
                 screen(name)
-        screen_for_a_while(name for name in hints if way_of(name) in ways)
-        ranked = sorted(ways, key=best)
-        close = [way for way in ranked[:2] if best(way) <= _NEARLY_AS_FAST * best(ranked[0])]
+        screen_for_a_while(name for name in hints if variant_of(name) in variants)
+        ranked = sorted(variants, key=best)
+        close = [
+            variant for variant in ranked[:2] if best(variant) <= _NEARLY_AS_FAST * best(ranked[0])
+        ]
         for thin in filter(None, map(self._thin, close)):
             if times.get(thin[0], math.inf) < _HOPELESS * best(ranked[0]):
                 screen_for_a_while(thin)
         # With nothing timed, the heuristic has no guess, and only a search can find a config.
         close = close if times else [""]
-        for place, way in enumerate(close):
+        for place, variant in enumerate(close):
             share = (end - time.monotonic()) / (len(close) - place)
-            configs = [name.removeprefix(way_of(name)) for name in hints]
+            configs = [name.removeprefix(variant_of(name)) for name in hints]
             with contextlib.suppress(_native.Refusal):
-                timed = lambda name, way=way: screen(way + name)  # noqa: E731
-                self._matmul(way).explore(configs, timed, max(share, 1e-3))
+                timed = lambda name, variant=variant: screen(variant + name)  # noqa: E731
+                self._matmul(variant).explore(configs, timed, max(share, 1e-3))
         fastest_first = sorted(times, key=times.__getitem__)
         # A single launch may still win on the host's time where several steps are faster.
-        single = [name for name in fastest_first if not way_of(name)][:1]
+        single = [name for name in fastest_first if not variant_of(name)][:1]
         return list(dict.fromkeys([*fastest_first[: _FINALISTS - 1], *single, *fastest_first]))[
             :_FINALISTS
         ]

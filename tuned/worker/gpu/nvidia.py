@@ -75,7 +75,7 @@ class NvidiaTuner(GpuTuner):
     def candidates(self, order: Tune, bench: _native.Bench) -> list[str]:
         assert isinstance(bench, CublasLtBench)
         excluded = {candidate.name for candidate in order.excluded}
-        return bench.explore(_ways(order), order.hints, excluded, order.budget_s * _EXPLORING)
+        return bench.explore(_variants(order), order.hints, excluded, order.budget_s * _EXPLORING)
 
     def tune_on_device(self, order: Tune) -> Result:
         result = self._unraced(order) if order.method == "verify" else super().tune_on_device(order)
@@ -99,7 +99,7 @@ class NvidiaTuner(GpuTuner):
         assert isinstance(bench, CublasLtBench)
         seconds = bench.time(DEFAULT).seconds
         excluded = {candidate.name for candidate in order.excluded}
-        names = bench.promising(_ways(order), order.hints, bench.is_short(seconds))
+        names = bench.promising(_variants(order), order.hints, bench.is_short(seconds))
         usable = (name for name in names if name not in excluded and _may_cover(name, order.bucket))
         return self.untimed(order, list(itertools.islice(usable, MOST_ON_TRIAL)), seconds)
 
@@ -142,5 +142,5 @@ def _may_cover(name: str, span: Span | None) -> bool:
     return span is None or span.low.k == span.high.k or not _native.lets_cublaslt_split_k(name)
 
 
-def _ways(order: Tune) -> list[str]:
-    return _native.ways_for(gemm_of(largest_of(order.problem, order.bucket)))
+def _variants(order: Tune) -> list[str]:
+    return _native.variants_for(gemm_of(largest_of(order.problem, order.bucket)))

@@ -1,0 +1,112 @@
+// How an attention call is cut into blocks, and shared among threads.
+//
+// The heads of a group read the same keys, so their queries are put into one list of rows:
+// query 0 of each head, then query 1 of each, and so on. One group has one such list.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <optional>
+#include <utility>
+
+#include "common/parallel.h"
+#include "ops/attention/attend.h"
+
+namespace gt::attention {
+
+// Of the cap on working memory, this much is for what the parts find, and the rest for the threads.
+constexpr Index kMostPartialBytes = Index{64} << 20;
+
+struct Layout {
+  Layout(const Isa& isa, const Plan& given, const Attention& call, int threads);
+
+  const Attention& call;
+  const Steps& steps;
+  Plan plan;
+  const PairSteps* pairs;  // null unless they are used
+  Index lanes;
+  Index padded;  // the head size, in whole vectors
+  Index groups;
+  Index rows;  // in a group
+  Index keys;  // that any query may see
+  Index block_rows, row_blocks, block_keys;
+  Index workers;
+  // With few groups, a row block's keys (backward: a group's row blocks) are split into parts,
+  // whose results are then added up.
+  Index parts = 1;
+
+  [[nodiscard]] const TypedSteps& on(DType dtype) const {
+    return steps.typed[static_cast<int>(dtype)];
+  }
+};
+
+// Room for what the parts find, which all threads share.
+float* take_partials(Scratch& scratch, Index count);
+
+// Joins parts: `to` is the sum of one row from each, times its weight. The rows lie `apart`, and
+// are as long as the stride of `to`.
+void add_parts(const Layout& layout, const float* weights, const float* first, Index apart,
+               Floats to);
+
+// How many threads so many cycles of work are worth.
+Index workers_for(double cycles, int threads);
+
+// Hands out consecutive pieces of memory. With none to start from, it only counts them.
+class Arena {
+ public:
+  explicit Arena(void* start = nullptr) : start_(static_cast<char*>(start)) {}
+
+  template <class T>
+  T* take(Index count) {
+    const Index at = bytes_;
+    bytes_ += round_up(count * Index{sizeof(T)}, kCacheLine);
+    return start_ != nullptr ? reinterpret_cast<T*>(start_ + at) : nullptr;
+  }
+  [[nodiscard]] Index bytes() const { return bytes_; }
+
+ private:
+  char* start_;
+  Index bytes_ = 0;
+};
+
+// Runs tasks 0 to count - 1, and says whether all returned true. Each thread has a
+// `Worker(layout, arena, shared)` with `run(task, likely_next)`. It works through a range of tasks,
+// so that threads seldom write to one cache line, and then helps with the others' ranges.
+template <class Worker, class Shared>
+bool run_tasks(const Layout& layout, const Shared& shared, Index count, Index workers, int threads,
+               Scratch& scratch) {
+  using Cursor = std::atomic<Index>;
+  workers = std::min(workers, count);
+  Arena measure;
+  measure.take<Cursor>(1);
+  [[maybe_unused]] const Worker measured(layout, measure, shared);
+  // Going backward, a thread's memory grows with the keys, so a very long call gets fewer threads.
+  const Index room = most_scratch_bytes(threads) - kMostPartialBytes;
+  workers = std::clamp<Index>(room / measure.bytes(), 1, workers);
+  auto* const memory = static_cast<char*>(scratch.take(workers * measure.bytes()));
+  const auto arena_of = [&](Index worker) { return Arena(memory + worker * measure.bytes()); };
+  for (Index worker = 0; worker < workers; ++worker) {
+    new (arena_of(worker).template take<Cursor>(1)) Cursor(count * worker / workers);
+  }
+  std::atomic<bool> passed{true};
+  parallel(workers, threads, [&](Index own) {
+    Arena arena = arena_of(own);
+    arena.take<Cursor>(1);
+    Worker worker(layout, arena, shared);
+    for (Index turn = 0; turn < workers; ++turn) {
+      const Index owner = (own + turn) % workers;
+      const Index end = count * (owner + 1) / workers;
+      Cursor& cursor = *arena_of(owner).template take<Cursor>(1);
+      while (passed && cursor < end) {
+        const Index task = cursor++;
+        if (task >= end) break;
+        if (!worker.run(task, task + 1 < end ? std::optional(task + 1) : std::nullopt)) {
+          passed = false;
+        }
+      }
+    }
+  });
+  return passed;
+}
+
+}  // namespace gt::attention

@@ -1,0 +1,23 @@
+// The parameters of our attention. A plan's name spells all of them, and every plan computes every
+// call, forward and backward.
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace gt::attention {
+
+struct Plan {
+  bool by_lanes = true;  // a query in each lane, or else, going forward, one row of scores for each
+  int width = 2;         // of a tile, in vectors
+  int queries = 256;     // the most in a block, counting each head of a group
+  int keys = 64;         // in a block
+  int split = 256;  // the fewest keys (backward: queries) worth a part of their own; 0 never splits
+  bool prefetch = true;  // the next block; rows leave that to the processor
+  bool pairs = false;    // going forward, by lanes, multiply bfloat16 in pairs if the processor can
+};
+
+std::string name_of(const Plan& plan);
+std::optional<Plan> plan_named(const std::string& name);
+
+}  // namespace gt::attention

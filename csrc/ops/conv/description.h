@@ -1,0 +1,14 @@
+// The convolution, whose problem is a Conv.
+#pragma once
+
+#include "common/operator.h"
+#include "ops/conv/problem.h"
+
+namespace gt {
+
+const Operator& conv_operator();
+
+// Gives every tensor the strides that PyTorch would, from `input_last` and `weight_last`.
+void lay_out(Conv& call);
+
+}  // namespace gt

@@ -1,0 +1,31 @@
+// One thread's share of a multiply: the loops that cut it into blocks which fit the caches.
+//
+//   for mc rows, for nc columns, for kc of the depth:  pack that block of a, or read it in place
+//     for nb columns:                                  pack that block of b, or read it in place
+//       for each tile of rows:                         the micro-kernel
+//
+// Only blocks are ever converted or packed, and none is kept after the call.
+#pragma once
+
+#include "ops/gemm/plan.h"
+#include "ops/gemm/problem.h"
+
+namespace gt {
+
+// `packed` takes any layout of b. The others read it in place, so each takes only some.
+bool can_read(const MicroKernel& kernel, const Gemm& gemm);
+
+// The working memory for `multiply_blocks` on this problem or any part of it.
+Index scratch_bytes(const MicroKernel& kernel, const Plan& plan, const Gemm& gemm);
+
+// The kernel must be able to read the problem. With `partial`, d has the accumulator type.
+void multiply_blocks(const MicroKernel& kernel, const Plan& plan, const Gemm& gemm, bool partial,
+                     void* scratch);
+
+// Of the first matrix.
+inline Target target_of(const Gemm& gemm) {
+  const Block c = gemm.reads_c() ? Block{gemm.c.data, gemm.c.row, gemm.c.col} : Block{};
+  return {{gemm.d.data, gemm.d.row, gemm.d.col}, c, gemm.alpha, gemm.beta, gemm.rounds_product()};
+}
+
+}  // namespace gt

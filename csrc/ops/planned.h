@@ -1,0 +1,44 @@
+// What the backends of our own kernels share: a candidate is a plan, and its name spells the plan.
+#pragma once
+
+#include "common/backend.h"
+
+namespace gt {
+
+// `Ours` is a Kernel that is made from a plan. It has `kOp`, `plan_named(name)`, and
+// `plans_for(problem, wish)`, which lists the likeliest first.
+template <class Ours>
+class PlannedBackend final : public Backend {
+  // Stores and exported files of earlier releases have `turned` for `transposed`.
+  static auto plan_named(std::string name) {
+    const std::string old = "turned";
+    if (const auto at = name.find(old); at != std::string::npos)
+      name.replace(at, old.size(), "transposed");
+    return Ours::plan_named(name);
+  }
+
+ public:
+  [[nodiscard]] Traits traits() const override { return {Origin::ours}; }
+
+  [[nodiscard]] std::vector<Offer> list(const Problem& problem, const Wish& wish) const override {
+    std::vector<Offer> offers;
+    if (problem.op != Ours::kOp) return offers;
+    for (const auto& plan : Ours::plans_for(problem, wish)) {
+      offers.push_back({name_of(plan), rank_of(offers.size())});
+    }
+    for (const std::string& hint : wish.hints) {
+      if (has(hint)) offers.push_back({hint, Rank::hinted});
+    }
+    return offers;
+  }
+
+  [[nodiscard]] bool has(const std::string& name) const override {
+    return plan_named(name).has_value();
+  }
+  [[nodiscard]] std::unique_ptr<Kernel> prepare(const std::string& name) const override {
+    const auto plan = plan_named(name);
+    return plan ? std::make_unique<Ours>(*plan) : nullptr;
+  }
+};
+
+}  // namespace gt
