@@ -208,6 +208,7 @@ class GpuKernel:
 class Mode:
     def __init__(
         self,
+        *,
         threads: int,
         precision: int,
         onednn: bool,
@@ -226,32 +227,33 @@ class Mode:
     precision: int
     onednn: bool
 
+class Span:
+    def __init__(self, low: Sequence[int], high: Sequence[int]) -> None: ...
+
 class Rule:
     def __init__(
         self,
+        *,
         key: str,
         problem: Problem,
         mode: Mode,
-        winner: str,
+        winner: str | None,
         speedup: float,
-        seconds: float,
-        ranged: bool,
-        low: Sequence[int],
-        high: Sequence[int],
-        is_for_bucket: bool,
-        bucket_low: Sequence[int],
+        seconds: float | None,
+        covers: Span | None,
+        bucket: Span | None,
+        trials: list[str],
+        margin: float | None,
+        created: float,
+        code: Code | None,
     ) -> None: ...
-    trials: list[str]
-    margin: float
-    created: float
-    def use(self, code: Code) -> None: ...
 
 class LiveVerdict:
     key: str
     created: float
-    winner: str
+    winner: str | None
     speedup: float
-    default_seconds: float
+    default_seconds: float | None
     pairs: int
     beaten: list[str]
 
@@ -267,15 +269,15 @@ class Trial:
         margin: float,
         allowance: Allowance,
         seed: int,
-        speedup: float,
-        default_cost: float,
+        speedup: float = 1,
+        default_cost: float | None = None,
     ) -> None: ...
     in_use: int
     judged: int
     def stop(self) -> None: ...
     def is_due(self) -> bool: ...
     def begin(self, now: float, flops: float) -> int | None: ...
-    def end(self, now: float, seconds: float | None, flops: float) -> None: ...
+    def end(self, now: float, as_told: bool) -> None: ...
     def ran(self, contestant: int, seconds: float, flops: float) -> None: ...
     def saved_by(self, contestant: int, seconds: float, flops: float) -> float: ...
 

@@ -11,6 +11,7 @@
 namespace gt {
 namespace {
 
+using namespace py::literals;
 using Staged = std::vector<std::uintptr_t>;
 
 std::vector<const Rule*> rules_at(const Staged& addresses) {
@@ -42,17 +43,22 @@ void bind_trial(py::module_& module) {
       .def_property_readonly("spent", &Allowance::spent);
   py::class_<Trial>(module, "Trial")
       .def(py::init([](int contestants, int in_use, double margin, Allowance& allowance,
-                       std::uint32_t seed, double speedup, double default_cost) {
+                       std::uint32_t seed, double speedup, std::optional<double> default_cost) {
              return std::make_unique<Trial>(contestants, Findings{in_use, 0, speedup, default_cost},
-                                            margin, allowance, seed);
+                                            margin, allowance, std::make_unique<HostTimer>(), seed);
            }),
-           py::keep_alive<1, 5>())
+           "contestants"_a, "in_use"_a, "margin"_a, "allowance"_a, "seed"_a, "speedup"_a = 1,
+           "default_cost"_a = py::none(), py::keep_alive<1, 5>())
       .def_property_readonly("in_use", &Trial::in_use)
       .def_property_readonly("judged", [](const Trial& trial) { return trial.findings().judged; })
       .def("stop", &Trial::stop)
       .def("is_due", &Trial::is_due)
-      .def("begin", &Trial::begin)
-      .def("end", &Trial::end)
+      .def("begin",
+           [](Trial& trial, double now, double flops) {
+             const auto turn = trial.begin(now, flops, nullptr);
+             return turn ? std::optional(turn->contestant) : std::nullopt;
+           })
+      .def("end", [](Trial& trial, double now, bool as_told) { trial.end(now, as_told, nullptr); })
       .def("ran", &Trial::ran)
       .def("saved_by", &Trial::saved_by);
 }
@@ -84,7 +90,9 @@ void tell_of_first_uncovered(py::function tell) {
 void bind_routing(py::module_& module) {
   bind_trial(module);
   py::class_<Mode>(module, "Mode")
-      .def(py::init<int, int, bool, int, int, bool, bool, bool>())
+      .def(py::init<int, int, bool, int, int, bool, bool, bool>(), py::kw_only(), "threads"_a,
+           "precision"_a, "onednn"_a, "gpu"_a, "reduction"_a, "fast_accumulation"_a, "prefers_lt"_a,
+           "reproducible"_a)
       .def_readonly("gpu", &Mode::gpu)
       .def_readonly("reduction", &Mode::reduction)
       .def_readonly("fast_accumulation", &Mode::fast_accumulation)
@@ -93,13 +101,14 @@ void bind_routing(py::module_& module) {
       .def_readonly("threads", &Mode::threads)
       .def_readonly("precision", &Mode::precision)
       .def_readonly("onednn", &Mode::onednn);
+  py::class_<Span>(module, "Span").def(py::init<Sizes, Sizes>(), "low"_a, "high"_a);
+  using Maybe = std::optional<double>;
   py::class_<Rule>(module, "Rule")
-      .def(py::init<std::string, std::shared_ptr<Problem>, Mode, std::string, double, double, bool,
-                    Sizes, Sizes, bool, Sizes>())
-      .def("use", [](Rule& rule, std::shared_ptr<cuda::Code> code) { rule.code = std::move(code); })
-      .def_readwrite("trials", &Rule::trials)
-      .def_readwrite("created", &Rule::created)
-      .def_readwrite("margin", &Rule::margin);
+      .def(py::init<std::string, std::shared_ptr<Problem>, Mode, std::optional<std::string>, double,
+                    Maybe, std::optional<Span>, std::optional<Span>, std::vector<std::string>,
+                    Maybe, double, std::shared_ptr<cuda::Code>>(),
+           py::kw_only(), "key"_a, "problem"_a, "mode"_a, "winner"_a, "speedup"_a, "seconds"_a,
+           "covers"_a, "bucket"_a, "trials"_a, "margin"_a, "created"_a, "code"_a);
   py::class_<LiveVerdict>(module, "LiveVerdict")
       .def_readonly("key", &LiveVerdict::key)
       .def_readonly("created", &LiveVerdict::created)

@@ -2,8 +2,8 @@
 
 #include "bindings/bindings.h"
 #include "common/judge.h"
-#include "common/order.h"
 #include "ops/gemm/multiply.h"
+#include "ops/order.h"
 #include "tuner/cpu_bench.h"
 #include "tuner/order_check.h"
 #include "tuner/part.h"

@@ -51,7 +51,7 @@ struct Problem {
   Index n = 0;
   Index k = 0;
   Op op = Op::gemm;
-  bool reproducible = false;  // it must be summed in the order of common/order.h
+  bool reproducible = false;  // it must be summed in the order of ops/order.h
 
   [[nodiscard]] Sizes sizes() const { return {batch, m, n, k}; }
 };

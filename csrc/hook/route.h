@@ -55,7 +55,7 @@ auto run_on_cpu(const Api& api, Problem& call, const Tuned& tuned, const Previou
   if (route.on_trial) api.begin_turn(route, call, nullptr);
   bool as_told = false;
   const auto end = c10::make_scope_exit([&] {
-    if (route.is_timed) api.end_turn(route, call, nullptr, as_told);
+    if (route.is_timed) api.end_turn(route, nullptr, as_told);
   });
   if (route.tuned) {
     auto outputs = tuned(route, mode.threads);

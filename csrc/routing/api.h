@@ -10,10 +10,6 @@ namespace gt {
 
 struct Slot;
 struct Rule;
-namespace cuda {
-class Winner;
-struct Timing;
-}  // namespace cuda
 
 struct Route {
   Slot* slot = nullptr;        // null if the call is not counted as a shape
@@ -22,14 +18,9 @@ struct Route {
   bool may_be_tried = false;   // a trial may change the shape's kernel, now or later
   bool on_trial = false;       // `begin_turn` says what runs
   bool is_timed = false;       // `end_turn` must follow the call
-  // On the CPU.
-  bool is_stuck = false;      // its only rule waits for a trial that may not run
-  bool may_give_way = false;  // its bits may change, so the default may run in its place
+  bool is_stuck = false;       // its only rule waits for a trial that may not run
+  bool may_give_way = false;   // its bits may change, so the default may run in its place
   int contestant = 0;
-  double started = 0;
-  // On a GPU.
-  const cuda::Winner* winner = nullptr;
-  cuda::Timing* timing = nullptr;
 };
 
 struct Api {
@@ -43,7 +34,7 @@ struct Api {
   // The CPU has no `stream`.
   void (*begin_turn)(Route& route, const Problem& call, void* stream);
   // `as_told` is false if the call did not run as `begin_turn` said.
-  void (*end_turn)(const Route& route, const Problem& call, void* stream, bool as_told);
+  void (*end_turn)(const Route& route, void* stream, bool as_told);
   // From here on, no trial changes this shape's kernel.
   void (*hold)(Route& route, const Problem& call);
   // Counts a call that goes to the default. Reading the clock costs more than all the rest, so only

@@ -28,9 +28,7 @@ bool is_untuned(Slot& slot) {
 bool is_on_trial(const Slot& slot) {
   const RuleList& rules = *slot.rules;
   return std::any_of(rules.begin(), rules.end(), [](const Rule* rule) {
-    if (rule->gpu_trial != nullptr) return !rule->gpu_trial->is_over();
-    return rule->trial != nullptr &&
-           rule->trial->findings().judged + 1 < static_cast<int>(rule->contestants.size());
+    return rule->trial != nullptr && !rule->trial->is_watching();
   });
 }
 

@@ -30,40 +30,32 @@ double flops_of(const Problem& problem) { return operator_of(problem).flops(prob
 
 bool covers(const Rule& rule, const Problem& call) {
   const Sizes sizes = call.sizes();
-  if (rule.ranged) {
-    for (int axis = 0; axis < 4; ++axis) {
-      if (sizes[axis] < rule.low[axis] || sizes[axis] > rule.high[axis]) return false;
+  if (rule.covers) {
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+      if (sizes[axis] < rule.covers->low[axis] || sizes[axis] > rule.covers->high[axis])
+        return false;
     }
     if (rule.mode.gpu < 0) return true;
   }
-  return (rule.ranged || sizes == rule.problem->sizes()) &&
+  return (rule.covers || sizes == rule.problem->sizes()) &&
          operator_of(call).has_strides_of(call, *rule.problem);
 }
 
-bool trials_go_on(const Slot& slot) { return !slot.held && !trials_stopped; }
-
-void route_on_gpu(Route& route) {
-  const cuda::Trial* trial = route.rule->gpu_trial;
-  route.may_be_tried = route.on_trial =
-      trial != nullptr && !trial->is_over() && trials_go_on(*route.slot);
-  route.winner = trial != nullptr ? trial->best() : route.rule->on_gpu;
-  route.tuned = route.winner != nullptr;
-}
-
-void route_on_cpu(Route& route, const Problem& call) {
+void route_to_contestant(Route& route, const Problem& call) {
   const Rule& rule = *route.rule;
   if (rule.trial == nullptr) return;
   // In this order: once it cannot change, what is in use is final.
   route.may_be_tried = rule.trial->may_change();
   route.may_give_way = route.may_be_tried && !call.reproducible;
   route.contestant = rule.trial->in_use();
-  route.tuned = route.contestant != 0 && rule.kernels[route.contestant]->supports(call);
+  const Kernel* const kernel = rule.contestants[route.contestant].on_cpu;
+  route.tuned = route.contestant != 0 && (kernel == nullptr || kernel->supports(call));
   route.on_trial = route.may_be_tried && (route.tuned || route.contestant == 0);
 }
 
 // Untimed candidates are of no use where no trial may run, so the shape is still a miss.
 bool is_stuck(const Rule& rule, const Slot& slot) {
-  return rule.seconds == 0 && rule.trial != nullptr && !trials_go_on(slot) &&
+  return !rule.seconds && rule.trial != nullptr && (slot.held || trials_stopped) &&
          rule.trial->in_use() == 0;
 }
 
@@ -75,13 +67,9 @@ Route route_by(const RuleList& rules, Slot* slot, const Problem& call) {
       continue;
     }
     const bool covered = covers(*rule, call);
-    if (covered || rule->is_for_bucket) route.rule = rule;
+    if (covered || rule->bucket) route.rule = rule;
     if (!covered) continue;
-    if (rule->mode.gpu >= 0) {
-      route_on_gpu(route);
-    } else {
-      route_on_cpu(route, call);
-    }
+    route_to_contestant(route, call);
     break;
   }
   if (route.rule == nullptr) route.may_be_tried = !slot->held;
@@ -137,7 +125,7 @@ void hold(Route& route, const Problem& call) {
   route.on_trial = route.may_be_tried = route.may_give_way = false;
   if (route.rule == nullptr || route.rule->trial == nullptr) return;
   route.rule->trial->stop();
-  route_on_cpu(route, call);
+  route_to_contestant(route, call);
 }
 
 Route find(const Problem& call, Mode mode, bool deterministic) {
@@ -145,7 +133,7 @@ Route find(const Problem& call, Mode mode, bool deterministic) {
   if (!route.may_be_tried) return route;
   if (deterministic || generation_in_use != kLatest || route.slot->held) {
     hold(route, call);
-  } else if (route.on_trial && mode.gpu < 0) {
+  } else if (route.on_trial) {
     route.on_trial = route.rule->trial->is_due();
   }
   return route;
@@ -170,7 +158,7 @@ bool run(const Route& route, const Problem& call, int threads) {
   SharedScratch scratch(threads, may_give_way ? OverCap::refuse : OverCap::free_afterwards);
   const double start = now();
   try {
-    (route.rule != nullptr ? route.rule->kernels[route.contestant] : plain)
+    (route.rule != nullptr ? route.rule->contestants[route.contestant].on_cpu : plain)
         ->run(call, threads, scratch);
   } catch (const std::bad_alloc&) {
     bypassed(Bypass::no_memory);
@@ -192,49 +180,38 @@ bool run(const Route& route, const Problem& call, int threads) {
 // A GPU's time cannot be seen from the host.
 double gpu_seconds(const Route& route, const Problem& call) {
   const Rule* rule = route.rule;
-  if (rule == nullptr || rule->gpu_trial != nullptr)
-    return operator_of(call).guess_gpu_seconds(call);
-  return rule->seconds * flops_of(call) / flops_of(*rule->problem);
+  if (rule == nullptr || !rule->seconds) return operator_of(call).guess_gpu_seconds(call);
+  return *rule->seconds * flops_of(call) / flops_of(*rule->problem);
 }
 
 bool launch(const Route& route, const Problem& call, const Queue& queue) {
-  if (const auto reason = route.winner->launch(as_gemm(call), queue)) {
+  const cuda::Winner& winner = *route.rule->contestants[route.contestant].on_gpu;
+  if (const auto reason = winner.launch(as_gemm(call), queue)) {
     bypassed(*reason);
     return false;
   }
-  const cuda::Trial* trial = route.rule->gpu_trial;
-  const bool is_measured = trial != nullptr && trial->best() == route.winner;
-  const double seconds =
-      is_measured ? trial->seconds_per_flop() * flops_of(call) : gpu_seconds(route, call);
-  const double speedup = is_measured ? trial->speedup() : route.rule->speedup;
-  count_tuned(route, seconds, seconds * std::max(speedup - 1, 0.0));
+  Trial& trial = *route.rule->trial;
+  const double flops = flops_of(call);
+  const double usual = trial.usual_seconds(flops);
+  const double seconds = usual > 0 ? usual : gpu_seconds(route, call);
+  trial.ran(route.contestant, seconds, flops);
+  const Findings found = trial.findings();
+  const bool saves = found.in_use == route.contestant && found.speedup > 1;
+  count_tuned(route, seconds, saves ? seconds * (found.speedup - 1) : 0);
   return true;
 }
 
 void begin_turn(Route& route, const Problem& call, void* stream) {
-  if (Trial* trial = route.rule->trial) {
-    route.started = now();
-    const auto contestant = trial->begin(route.started, flops_of(call));
-    route.on_trial = route.is_timed = contestant.has_value();
-    if (!contestant) return;
-    route.contestant = *contestant;
-    route.tuned = *contestant != 0;
-  } else if (trials_go_on(*route.slot)) {
-    const auto turn =
-        route.rule->gpu_trial->next_turn(flops_of(call), static_cast<cuda::Stream>(stream));
-    route.winner = turn.winner;
-    route.tuned = turn.winner != nullptr;
-    route.timing = turn.timing;
-    route.is_timed = turn.timing != nullptr;
-  }
+  const auto turn = route.rule->trial->begin(now(), flops_of(call), stream);
+  route.on_trial = turn.has_value();
+  if (!turn) return;
+  route.contestant = turn->contestant;
+  route.tuned = turn->contestant != 0;
+  route.is_timed = turn->is_timed;
 }
 
-void end_turn(const Route& route, const Problem& call, void* stream, bool as_told) {
-  if (route.timing != nullptr)
-    return route.timing->close(static_cast<cuda::Stream>(stream), as_told);
-  const double end = now();
-  route.rule->trial->end(end, as_told ? std::optional(end - route.started) : std::nullopt,
-                         flops_of(call));
+void end_turn(const Route& route, void* stream, bool as_told) {
+  route.rule->trial->end(now(), as_told, stream);
 }
 
 void time_default(const Route& route, std::int64_t spent_ns) {

@@ -1,6 +1,7 @@
 // The way of one call: finding its rule, taking its turn in a trial, and running its winner.
 #pragma once
 
+#include "routing/api.h"
 #include "routing/slots.h"
 
 namespace gt {

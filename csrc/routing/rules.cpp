@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "common/marker.h"
+#include "cuda/timer.h"
 
 namespace gt {
 namespace {
@@ -26,73 +27,71 @@ std::vector<Judged>& judged() {
   return all;
 }
 
-Findings findings_of(const Rule& rule) {
-  return rule.trial != nullptr ? rule.trial->findings() : rule.gpu_trial->findings();
-}
-
 std::string path_of(const std::string& name, const std::vector<Library>& libraries) {
   const auto found = std::find_if(libraries.begin(), libraries.end(),
                                   [&](const Library& library) { return library.name == name; });
   return found != libraries.end() ? found->path : "";
 }
 
-void prepare_on_cpu(Rule& rule, const std::vector<Library>& libraries) {
+Contestant on_cpu(const std::string& name, const std::vector<Library>& libraries) {
   static auto& kernels = *new std::map<std::string, std::unique_ptr<Kernel>>;
-  static std::minstd_rand seeds{std::random_device{}()};
-  const Backends backends(libraries);
-  // Another library may have matched the plain kernel's bits on some values, but has no such order.
-  if (rule.mode.reproducible && backends.traits(rule.winner).origin != Origin::ours)
-    rule.winner.clear();
-  if (!rule.winner.empty()) rule.contestants.push_back(rule.winner);
-  for (const std::string& name : rule.trials) {
-    if (rule.margin > 0 && name != rule.winner && backends.traits(name).origin == Origin::ours) {
-      rule.contestants.push_back(name);
-    }
-  }
-  if (rule.contestants.size() == 1) return;
-  rule.kernels = {nullptr};
-  for (std::size_t place = 1; place < rule.contestants.size(); ++place) {
-    const std::string& name = rule.contestants[place];
-    auto& kernel = kernels[name + path_of(name, libraries)];
-    if (!kernel) kernel = backends.prepare(name);
-    rule.kernels.push_back(kernel.get());
-  }
-  const double flops = operator_of(*rule.problem).flops(*rule.problem);
-  const Findings start{rule.winner.empty() ? 0 : 1, 0, rule.speedup,
-                       flops > 0 ? rule.seconds * rule.speedup / flops : 0};
-  rule.trial =
-      new Trial(static_cast<int>(rule.kernels.size()), start, rule.margin, allowance, seeds());
-  if (rule.margin == 0) rule.trial->stop();
-  rule.not_finite = new BackOff;
+  auto& kernel = kernels[name + path_of(name, libraries)];
+  if (!kernel) kernel = Backends(libraries).prepare(name);
+  return {name, kernel.get()};
 }
 
-void prepare_on_gpu(Rule& rule) {
+Contestant on_gpu(const std::string& name, const Rule& rule) {
   static auto& winners = *new std::map<std::pair<std::string, int>, cuda::Winner>;
-  const auto winner_named = [&](const std::string& name) {
-    return &winners.try_emplace({name + rule.key, rule.mode.gpu}, name, rule.mode, rule.code)
-                .first->second;
+  const auto place =
+      winners.try_emplace({name + rule.key, rule.mode.gpu}, name, rule.mode, rule.code);
+  return {name, nullptr, &place.first->second};
+}
+
+std::unique_ptr<Timer> timer_for(const Rule& rule) {
+  if (rule.mode.gpu < 0) return std::make_unique<HostTimer>();
+  std::vector<const cuda::Winner*> winners;
+  winners.reserve(rule.contestants.size());
+  for (const Contestant& each : rule.contestants) winners.push_back(each.on_gpu);
+  return std::make_unique<cuda::EventTimer>(std::move(winners), rule.mode.gpu);
+}
+
+void prepare(Rule& rule, const std::vector<Library>& libraries) {
+  static std::minstd_rand seeds{std::random_device{}()};
+  const bool is_on_gpu = rule.mode.gpu >= 0;
+  const Backends backends(libraries);
+  const auto is_ours = [&](const std::string& name) {
+    return is_on_gpu || backends.traits(name).origin == Origin::ours;
   };
-  if (rule.trials.empty() || rule.margin == 0) {
-    if (!rule.winner.empty()) rule.on_gpu = winner_named(rule.winner);
-    return;
-  }
-  std::vector<const cuda::Winner*> candidates;
+  const auto enter = [&](const std::string& name) {
+    rule.contestants.push_back(is_on_gpu ? on_gpu(name, rule) : on_cpu(name, libraries));
+  };
+  // Another library may have matched the plain kernel's bits on some values, but has no such order.
+  if (rule.mode.reproducible && rule.winner && !is_ours(*rule.winner)) rule.winner.reset();
+  rule.contestants = {Contestant{}};
+  if (rule.winner) enter(*rule.winner);
   for (const std::string& name : rule.trials) {
-    rule.contestants.push_back(name);
-    candidates.push_back(winner_named(name));
+    if (rule.margin && name != rule.winner && is_ours(name)) enter(name);
   }
-  rule.gpu_trial = new cuda::Trial(candidates, rule.margin, rule.mode.gpu);
+  if (rule.contestants.size() == 1) return;
+  Findings start{rule.winner ? 1 : 0, 0, rule.speedup};
+  const double flops = operator_of(*rule.problem).flops(*rule.problem);
+  if (rule.seconds && flops > 0) start.default_cost = *rule.seconds * rule.speedup / flops;
+  rule.trial = new Trial(static_cast<int>(rule.contestants.size()), start, rule.margin.value_or(1),
+                         allowance, timer_for(rule), seeds());
+  if (!rule.margin) rule.trial->stop();
+  rule.not_finite = new BackOff;
 }
 
 // Rules with the same identity act alike. The key stands for the problem and the mode.
 std::string identity_of(const Rule& rule, const std::vector<Library>& libraries) {
-  std::string identity = rule.key + " " + rule.winner + path_of(rule.winner, libraries);
+  const std::string winner = rule.winner.value_or("");
+  std::string identity = rule.key + " " + winner + path_of(winner, libraries);
   for (const std::string& name : rule.trials) identity += " " + name;
   const auto append = [&](const auto&... fields) {
     (identity.append(reinterpret_cast<const char*>(&fields), sizeof(fields)), ...);
   };
-  append(reinterpret_cast<std::intptr_t>(rule.slot), rule.ranged, rule.is_for_bucket, rule.low,
-         rule.high, rule.problem->sizes(), rule.created, rule.margin);
+  append(reinterpret_cast<std::intptr_t>(rule.slot), rule.covers.value_or(Span{}),
+         rule.bucket.has_value(), rule.problem->sizes(), rule.created, rule.margin.value_or(0));
   return identity;
 }
 
@@ -104,29 +103,22 @@ const Rule* lasting(Rule rule, const std::vector<Library>& libraries) {
     const Problem& known = *each->second.problem;
     if (operator_of(known).has_strides_of(known, *rule.problem)) return &each->second;
   }
-  rule.contestants = {""};
-  if (rule.mode.gpu >= 0) {
-    prepare_on_gpu(rule);
-  } else {
-    prepare_on_cpu(rule, libraries);
-  }
+  prepare(rule, libraries);
   const Rule* kept = &rules.emplace(identity, std::move(rule))->second;
-  if (kept->trial != nullptr || kept->gpu_trial != nullptr) {
-    judged().push_back({kept, findings_of(*kept)});
-  }
+  if (kept->trial != nullptr) judged().push_back({kept, kept->trial->findings()});
   return kept;
 }
 
 LiveVerdict verdict_of(const Rule& rule, const Findings& found) {
-  const Operator& op = operator_of(*rule.problem);
-  const double seconds = found.default_cost > 0 || rule.mode.gpu < 0
-                             ? found.default_cost * op.flops(*rule.problem)
-                             : op.guess_gpu_seconds(*rule.problem);
   LiveVerdict verdict{
-      rule.key, rule.created, rule.contestants[found.in_use], found.speedup, seconds, found.pairs,
+      rule.key, rule.created, rule.contestants[found.in_use].name, found.speedup, {}, found.pairs,
       {}};
+  if (found.default_cost) {
+    verdict.default_seconds = *found.default_cost * operator_of(*rule.problem).flops(*rule.problem);
+  }
   for (int place = 1; place <= found.judged; ++place) {
-    if (place != found.in_use) verdict.beaten.push_back(rule.contestants[place]);
+    const auto& name = rule.contestants[place].name;
+    if (place != found.in_use && name) verdict.beaten.push_back(*name);
   }
   return verdict;
 }
@@ -136,7 +128,7 @@ LiveVerdict verdict_of(const Rule& rule, const Findings& found) {
 const Rule* stage(Rule rule, const std::vector<Library>& libraries) {
   const Operator& op = operator_of(*rule.problem);
   auto bucket = op.bucket_of(*rule.problem, rule.mode, false);
-  if (bucket && rule.is_for_bucket && bucket->low != rule.bucket_low) {
+  if (bucket && rule.bucket && bucket->low != rule.bucket->low) {
     bucket = op.bucket_of(*rule.problem, rule.mode, true);
   }
   rule.slot = bucket ? slot_for(*bucket, rule.mode, true) : nullptr;
@@ -155,7 +147,7 @@ void publish(const std::vector<const Rule*>& added, const std::vector<const Rule
   for (const Rule* rule : added) {
     RuleList& list = list_of(rule);
     if (std::find(list.begin(), list.end(), rule) != list.end()) continue;
-    list.insert(rule->ranged ? list.end() : list.begin(), rule);  // an exact result goes first
+    list.insert(rule->covers ? list.end() : list.begin(), rule);  // an exact result goes first
   }
   for (const auto& [slot, list] : lists) {
     slot->rules = new RuleList{list, latest_generation + 1, slot->rules};
@@ -170,9 +162,7 @@ Index use_generation(Index generation) {
 
 void stop_trials() {
   trials_stopped = true;
-  for (const Judged& each : judged()) {
-    if (each.rule->trial != nullptr) each.rule->trial->stop();
-  }
+  for (const Judged& each : judged()) each.rule->trial->stop();
 }
 
 double trial_seconds() { return allowance.spent(); }
@@ -181,9 +171,7 @@ std::vector<LiveVerdict> take_verdicts(std::size_t most, bool figures_too) {
   std::vector<LiveVerdict> verdicts;
   for (auto& [rule, taken] : judged()) {
     if (verdicts.size() == most) break;
-    const Findings found = findings_of(*rule);
-    // A GPU's trial cannot start from another program's winner, so only its end is passed on.
-    if (rule->gpu_trial != nullptr && !rule->gpu_trial->is_over()) continue;
+    const Findings found = rule->trial->findings();
     if (found.in_use == taken.in_use && found.judged == taken.judged &&
         (!figures_too || found.speedup == taken.speedup)) {
       continue;

@@ -6,43 +6,47 @@
 #include <string>
 #include <vector>
 
-#include "cuda/trial.h"
+#include "cuda/winner.h"
 #include "routing/back_off.h"
 #include "routing/slots.h"
 #include "routing/trial.h"
 
 namespace gt {
 
+struct Contestant {
+  std::optional<std::string> name;  // none is the default
+  const Kernel* on_cpu = nullptr;
+  const cuda::Winner* on_gpu = nullptr;
+};
+
+struct Span {
+  Sizes low;
+  Sizes high;
+};
+
 struct Rule {
   std::string key;  // of the stored result
   std::shared_ptr<const Problem> problem;
   Mode mode;
-  std::string winner;  // empty for the default
+  std::optional<std::string> winner{};  // none is the default
   double speedup = 1;
-  double seconds = 0;  // of one call; 0 if nothing has been timed
-  // Without a range the rule holds for `problem` alone. Only a range on the CPU leaves strides
-  // open.
-  bool ranged = false;
-  Sizes low{};
-  Sizes high{};
-  // The whole bucket has been looked at, so its other shapes are no misses.
-  bool is_for_bucket = false;
-  Sizes bucket_low{};
-  // Verified candidates for the program to judge, and what one must gain. With a margin of 0 the
+  std::optional<double> seconds{};  // of one call, if anything has been timed
+  // Without this the rule holds for `problem` alone. Only on the CPU does it leave strides open.
+  std::optional<Span> covers{};
+  // If a whole bucket has been looked at, whose other shapes are then no misses.
+  std::optional<Span> bucket{};
+  // Verified candidates for the program to judge, and what one must gain. With no margin the
   // program judges nothing, not even the winner.
   std::vector<std::string> trials{};
-  double margin = 0;
+  std::optional<double> margin{};
   double created = 0;                        // tells a result from the one that it replaced
   std::shared_ptr<const cuda::Code> code{};  // our own, on a GPU that needs it
 
-  // `stage` fills the rest in. On the CPU, kernels are by contestant, with null for the default.
+  // `stage` fills the rest in. A rule whose only contestant is the default has no trial.
   Slot* slot = nullptr;
-  std::vector<std::string> contestants{};
-  std::vector<const Kernel*> kernels{};
+  std::vector<Contestant> contestants{};
   Trial* trial = nullptr;
   BackOff* not_finite = nullptr;
-  const cuda::Winner* on_gpu = nullptr;
-  cuda::Trial* gpu_trial = nullptr;
 };
 
 // Loads the rule's kernels, and returns the rule's one lasting copy, which no call sees yet. Null
@@ -62,16 +66,16 @@ Index use_generation(Index generation);
 // From here on, every shape keeps the kernel that it has.
 void stop_trials();
 inline std::atomic<bool> trials_stopped{false};
-// What trials on the CPU have added to the program's time.
+// What trials have added to the program's time.
 double trial_seconds();
 
 // What the program's own calls have shown of one result.
 struct LiveVerdict {
   std::string key;
   double created;
-  std::string winner;  // empty for the default
+  std::optional<std::string> winner;  // none is the default
   double speedup;
-  double default_seconds;  // scaled to the rule's problem
+  std::optional<double> default_seconds;  // scaled to the rule's problem
   int pairs;
   std::vector<std::string> beaten;
 };

@@ -1,6 +1,7 @@
 #include "routing/trial.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace gt {
 namespace {
@@ -14,6 +15,7 @@ constexpr double kWatchShare = 0.005;
 constexpr double kLongestStallSeconds = 0.1;
 constexpr int kLeastCallsBetweenWatches = 50;
 constexpr double kLeastSecondsBetweenWatches = 0.1;
+constexpr int kMostColdTurns = 4;
 constexpr std::size_t kEnoughPairs = 4;  // for a speed-up to go by
 
 // Knuth's 64-bit linear congruential generator, whose top bit is its best.
@@ -40,15 +42,17 @@ double Trial::Recent::median() const {
 }
 
 Trial::Trial(int contestants, const Findings& start, double margin, Allowance& allowance,
-             std::uint32_t seed)
+             std::unique_ptr<Timer> timer, std::uint32_t seed)
     : contestants_(contestants),
       margin_(margin),
       allowance_(allowance),
+      timer_(std::move(timer)),
       state_(start.in_use),
       judged_(start.in_use),
       calls_to_skip_(is_watching() ? kLeastCallsBetweenWatches : 0),
       speedup_(start.speedup),
-      default_cost_(start.default_cost),
+      default_cost_(start.default_cost.value_or(0)),
+      in_use_cost_(default_cost_ / (start.in_use != 0 ? start.speedup : 1)),
       judge_(is_watching() ? 1 : margin),
       coin_(seed) {}
 
@@ -57,7 +61,10 @@ bool Trial::may_change() const {
   return (state & kStopped) == 0 && (state != 0 || !is_watching());
 }
 
-Findings Trial::findings() const { return {in_use(), judged_, speedup_, default_cost_, pairs_}; }
+Findings Trial::findings() const {
+  const double cost = default_cost_;
+  return {in_use(), judged_, speedup_, cost > 0 ? std::optional(cost) : std::nullopt, pairs_};
+}
 
 bool Trial::is_due() {
   // Threads may lose each other's counts, which only delays a watch.
@@ -68,7 +75,7 @@ bool Trial::is_due() {
 
 bool Trial::can_afford_challenger(double now, double flops) const {
   const double left = allowance_.left(now, in_use() == 0 || judge_.is_ahead());
-  const double usual = (in_use() == 0 ? default_cost_ : in_use_cost_) * flops;
+  const double usual = usual_seconds(flops);
   // An untried candidate is taken to be as fast as the one in use.
   if (!is_watching())
     return (best_gain_ > 0 ? std::max(usual / best_gain_ - usual, 0.0) : 0) <= left;
@@ -80,56 +87,78 @@ bool Trial::can_afford_challenger(double now, double flops) const {
   return extra <= std::min({left, shapes_left, usual + kLongestStallSeconds});
 }
 
-std::optional<int> Trial::begin(double now, double flops) {
-  if (busy_.exchange(true)) return std::nullopt;
-  bool goes = may_change();
-  // A pair's second call may be far larger than its first.
-  if (goes && first_cost_ && challenger_runs_ && !can_afford_challenger(now, flops)) {
-    first_cost_.reset();
-  }
-  if (goes && !first_cost_) {
-    if (rest_until_ == 0 && is_watching()) rest_until_ = now + kLeastSecondsBetweenWatches;
-    goes = now >= rest_until_ && can_afford_challenger(now, flops);
-    if (goes) challenger_runs_ = toss(coin_);
-    // The coin keeps it from always landing on the same one of a model's layers.
-    if (!goes && is_watching()) calls_to_skip_ = kLeastCallsBetweenWatches + (toss(coin_) ? 1 : 0);
-  }
-  if (goes) return challenger_runs_ ? challenger() : in_use();
-  busy_ = false;
-  return std::nullopt;
+std::optional<Trial::Turn> Trial::begin(double now, double flops, void* stream) {
+  if (!timer_->is_usable(stream) || busy_.exchange(true)) return std::nullopt;
+  read_passed_pairs(now);
+  const auto turn = may_change() ? next_turn(now, flops, stream) : std::nullopt;
+  if (!turn || !turn->is_timed) busy_ = false;
+  return turn;
 }
 
-void Trial::end(double now, std::optional<double> seconds, double flops) {
-  if (!seconds) {
-    first_cost_.reset();
+std::optional<Trial::Turn> Trial::next_turn(double now, double flops, void* stream) {
+  // A pair's second call may be far larger than its first.
+  if (challenger_runs_ && !can_afford_challenger(now, flops)) drop_open_pair();
+  if (begun_ % 2 == 0) {
+    if (rest_until_ == 0 && is_watching()) rest_until_ = now + kLeastSecondsBetweenWatches;
+    // What a watch has cost must be known before the next one begins.
+    const bool has_room = begun_ - read_ < (is_watching() ? 2 : Timer::kPlaces);
+    if (!has_room || now < rest_until_ || !can_afford_challenger(now, flops)) {
+      // The coin keeps it from always landing on the same one of a model's layers.
+      if (is_watching()) calls_to_skip_ = kLeastCallsBetweenWatches + (toss(coin_) ? 1 : 0);
+      return std::nullopt;
+    }
+    if (!timer_->is_warm(challenger()) && ++cold_turns_ <= kMostColdTurns) {
+      return Turn{challenger(), false};
+    }
+    challenger_runs_ = toss(coin_);
+  }
+  const std::size_t place = begun_ % Timer::kPlaces;
+  if (!timer_->start(place, now, stream)) return std::nullopt;
+  calls_[place] = {flops, challenger_runs_};
+  return Turn{challenger_runs_ ? challenger() : in_use(), true};
+}
+
+void Trial::end(double now, bool as_told, void* stream) {
+  if (as_told && timer_->stop(begun_ % Timer::kPlaces, now, stream)) {
+    ++begun_;
+    challenger_runs_ = !challenger_runs_;
+    read_passed_pairs(now);
+  } else {
+    drop_open_pair();
     // It counts against a challenger, so that every trial ends.
     if (challenger_runs_ && !is_watching()) challenge(1, 2);
-    busy_ = false;
-    return;
   }
-  // Seconds for each operation, so that a bucket's different sizes compare.
-  const double cost = std::max(*seconds, 1e-9) / flops;
-  if ((challenger_runs_ ? challenger() : in_use()) == 0) default_cost_ = cost;
-  if (!first_cost_) {
-    first_cost_ = cost;
-    first_flops_ = flops;
-    challenger_runs_ = !challenger_runs_;
-  } else {
-    const double used = challenger_runs_ ? *first_cost_ : cost;
-    const double challenging = challenger_runs_ ? cost : *first_cost_;
-    const double extra =
-        std::max(challenging - used, 0.0) * (challenger_runs_ ? flops : first_flops_);
+  busy_ = false;
+}
+
+void Trial::read_passed_pairs(double now) {
+  while (read_ + 2 <= begun_) {
+    const std::size_t first = read_ % Timer::kPlaces;
+    const std::size_t challengers = calls_[first].challenges ? first : first + 1;
+    const std::size_t others = challengers ^ 1U;
+    const auto challenging_s = timer_->seconds(challengers);
+    const auto used_s = timer_->seconds(others);
+    if (!challenging_s || !used_s) return;
+    read_ += 2;
+    if (std::isinf(*challenging_s + *used_s)) {
+      if (!is_watching()) challenge(1, 2);
+      continue;
+    }
+    // Seconds for each operation, so that a bucket's different sizes compare.
+    const double challenging = std::max(*challenging_s, 1e-9) / calls_[challengers].flops;
+    const double used = in_use_cost_ = std::max(*used_s, 1e-9) / calls_[others].flops;
+    const double extra = std::max(challenging - used, 0.0) * calls_[challengers].flops;
     allowance_.charge(extra);
-    first_cost_.reset();
     ++pairs_;
     if (is_watching()) {
+      default_cost_ = challenging;
       watch_seconds_ += extra;
       watch(now, used, challenging);
     } else {
+      if (in_use() == 0) default_cost_ = used;
       challenge(used, challenging);
     }
   }
-  busy_ = false;
 }
 
 void Trial::challenge(double in_use_cost, double challenger_cost) {
@@ -139,6 +168,7 @@ void Trial::challenge(double in_use_cost, double challenger_cost) {
   if (ruling == Judge::Ruling::open) return;
   const bool over_default = in_use() == 0;
   if (ruling == Judge::Ruling::wins && put_in_use(challenger())) {
+    in_use_cost_ = challenger_cost;
     if (over_default) {
       speedups_ = gains_;
       is_measured_ = true;
@@ -149,6 +179,8 @@ void Trial::challenge(double in_use_cost, double challenger_cost) {
   }
   gains_ = {};
   best_gain_ = 0;
+  cold_turns_ = 0;
+  begun_ = read_;  // the pairs under way were this challenger's
   ++judged_;
   judge_ = Judge(is_watching() ? 1 : margin_);
 }

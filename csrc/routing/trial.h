@@ -1,5 +1,5 @@
-// Judging kernels on the CPU by a program's own calls. It is fed with numbers: no clock and no
-// kernel appears here. Contestant 0 is the default.
+// Judging kernels by a program's own calls, on any device. It is fed with numbers, by its caller
+// and by a Timer: no clock and no kernel appears here. Contestant 0 is the default.
 //
 // Challengers come one after the other, each against the contestant in use, in pairs of calls that
 // a Judge rules on. Once they are done, the default itself challenges now and then, so that a
@@ -11,9 +11,11 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "common/judge.h"
+#include "common/timer.h"
 
 namespace gt {
 
@@ -32,34 +34,43 @@ class Allowance {
   std::atomic<std::int64_t> spent_ns_{0};
 };
 
-// What a trial has found so far, on any device.
+// What a trial has found so far.
 struct Findings {
   int in_use = 0;
-  int judged = 0;           // contestants from 1 up to this have had their trial
-  double speedup = 1;       // of the one in use, over the default
-  double default_cost = 0;  // seconds for each operation; 0 if it is not known
+  int judged = 0;                        // contestants from 1 up to this have had their trial
+  double speedup = 1;                    // of the one in use, over the default
+  std::optional<double> default_cost{};  // seconds for each operation
   int pairs = 0;
 };
 
 class Trial {
  public:
+  struct Turn {
+    int contestant;
+    bool is_timed;  // `end` must follow the call
+  };
+
   // `start.in_use` and all before it count as judged. A challenger must gain more than `margin`.
   Trial(int contestants, const Findings& start, double margin, Allowance& allowance,
-        std::uint32_t seed);
+        std::unique_ptr<Timer> timer, std::uint32_t seed);
 
   [[nodiscard]] int in_use() const { return state_ & ~kStopped; }
   [[nodiscard]] bool may_change() const;
+  // Whether every candidate has been judged, so that only the default still challenges.
+  [[nodiscard]] bool is_watching() const { return judged_ + 1 >= contestants_; }
   // From here on, `in_use` stays as it is.
   void stop() { state_ |= kStopped; }
   [[nodiscard]] Findings findings() const;
 
   // Counts a call, and says whether `begin` is worth asking.
   bool is_due();
-  // The contestant that this call must be timed on, or nothing if it just runs the one in use.
-  std::optional<int> begin(double now, double flops);
-  // Follows each `begin` that named a contestant. Without `seconds`, the call did not run as told.
-  void end(double now, std::optional<double> seconds, double flops);
+  // Nothing if this call just runs the contestant in use.
+  std::optional<Turn> begin(double now, double flops, void* stream);
+  // `as_told` is false if the call did not run on its turn's contestant.
+  void end(double now, bool as_told, void* stream);
 
+  // Of the contestant in use, by its latest calls. 0 until one is known.
+  [[nodiscard]] double usual_seconds(double flops) const { return in_use_cost_ * flops; }
   // Follows every call that ran on another contestant than the default, timed for a pair or not.
   void ran(int contestant, double seconds, double flops);
   // By a call that ran on another contestant than the default. Negative if it lost time.
@@ -81,9 +92,11 @@ class Trial {
     std::size_t count_ = 0;
   };
 
-  [[nodiscard]] bool is_watching() const { return judged_ + 1 >= contestants_; }
   [[nodiscard]] int challenger() const { return is_watching() ? 0 : judged_ + 1; }
   [[nodiscard]] bool can_afford_challenger(double now, double flops) const;
+  std::optional<Turn> next_turn(double now, double flops, void* stream);
+  void read_passed_pairs(double now);
+  void drop_open_pair() { begun_ -= begun_ % 2; }
   void challenge(double in_use_cost, double challenger_cost);
   void watch(double now, double in_use_cost, double default_cost);
   bool put_in_use(int contestant);
@@ -91,13 +104,14 @@ class Trial {
   const int contestants_;
   const double margin_;
   Allowance& allowance_;
+  const std::unique_ptr<Timer> timer_;
   std::atomic<int> state_;  // the contestant in use, and kStopped
   std::atomic<int> judged_;
   std::atomic<int> pairs_{0};
   std::atomic<int> calls_to_skip_;
   std::atomic<double> speedup_;
   std::atomic<double> default_cost_;
-  std::atomic<double> in_use_cost_{0};    // of its latest call
+  std::atomic<double> in_use_cost_;       // of its latest call
   std::atomic<double> ran_seconds_{0};    // of all calls that `ran` was told of
   std::atomic<bool> is_measured_{false};  // the speed-up is from this program's calls
 
@@ -109,9 +123,15 @@ class Trial {
   double watch_seconds_ = 0;  // what the default's turns have added
   double best_gain_ = 0;      // of the challenger's pairs; 0 before its first
   std::uint64_t coin_;
-  bool challenger_runs_ = false;
-  std::optional<double> first_cost_;  // set between a pair's two calls
-  double first_flops_ = 0;
+  bool challenger_runs_ = false;  // in the next call that is timed
+  int cold_turns_ = 0;            // of the challenger
+  struct Call {
+    double flops;
+    bool challenges;
+  };
+  std::array<Call, Timer::kPlaces> calls_{};  // a ring, in which a pair starts at an even place
+  std::size_t begun_ = 0;
+  std::size_t read_ = 0;
 };
 
 }  // namespace gt

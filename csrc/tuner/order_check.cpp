@@ -2,10 +2,10 @@
 
 #include <sstream>
 
-#include "common/order.h"
 #include "ops/attention/description.h"
 #include "ops/conv/description.h"
 #include "ops/gemm/multiply.h"
+#include "ops/order.h"
 #include "ops/plain.h"
 #include "tuner/operands.h"
 

@@ -14,7 +14,7 @@ class Program:
     def __init__(self, costs, in_use=0, seed=0, noise=0.02, age_s=1000):
         self.costs, self.noise, self.chance = costs, noise, random.Random(seed)
         self.now, self.allowance = age_s, _native.Allowance(0)
-        known = (costs[0] / costs[in_use], costs[0] / 1e3) if in_use else (1, 0)
+        known = (costs[0] / costs[in_use], costs[0] / 1e3) if in_use else ()
         self.trial = _native.Trial(len(costs), in_use, 1.03, self.allowance, seed, *known)
         self.saved_s = self.stock_s = 0
 
@@ -29,7 +29,7 @@ class Program:
             trial.ran(runs, seconds, size)
             self.saved_s += trial.saved_by(runs, seconds, size)
         if timed is not None:
-            trial.end(self.now, seconds, size)
+            trial.end(self.now, True)
         return runs
 
     def calls(self, count):
@@ -135,7 +135,7 @@ def test_a_stopped_trial_changes_nothing_even_in_its_deciding_call():
     program.calls(19)
     runs = program.trial.begin(program.now, 1)
     program.trial.stop()
-    program.trial.end(program.now, program.costs[runs] / 1e3, 1)
+    program.trial.end(program.now + program.costs[runs] / 1e3, True)
     assert program.trial.judged == 1 and program.calls(100) == {0: 100}
 
 
@@ -144,5 +144,5 @@ def test_a_challenger_that_cannot_run_loses_and_one_call_is_timed_at_a_time():
     for _ in range(100):
         if (runs := trial.begin(1000, 1)) is not None:
             assert trial.begin(1000, 1) is None
-            trial.end(1000, None if runs else 1, 1)
+            trial.end(1001, not runs)
     assert (trial.judged, trial.in_use) == (1, 0)

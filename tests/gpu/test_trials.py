@@ -103,6 +103,22 @@ def test_a_program_adopts_the_faster_kernel_and_never_waits_for_its_gpu(site):
 
 
 @slow
+def test_a_winner_that_has_become_slower_is_demoted(site):
+    busy(site)
+    source = """
+        until_on_trial()
+        calls(120)
+        assert route(call) == "tuned"
+        torch_cuda.SLOW_DOWN
+        for _ in range(200):
+            if calls(50) == [0, 0]:
+                break
+        print(json.dumps(calls(100)))
+    """
+    assert run(site, source) == [0, 0]
+
+
+@slow
 def test_slower_candidates_are_dropped_after_a_few_calls(site):
     busy(site, step_ns=200000)
     tried, later = run(site, "until_on_trial(); print(json.dumps([calls(60), calls(20)]))")

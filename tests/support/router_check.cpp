@@ -16,10 +16,31 @@ constexpr Index kSide = 16;
 constexpr Index kMostRows = 32;
 std::atomic<bool> ended{false};
 std::atomic<Index> wrong{0};
+std::atomic<Index> wide_recomputed{0};
 
-Gemm gemm_of(Index rows) {
+// Eight of the widths share a wide bucket, which they soon crowd.
+Gemm gemm_of(Index turn) {
   const View by_rows{nullptr, 0, kSide, 1};
-  return {{DType::float32, 1, rows, kSide, kSide}, by_rows, by_rows, {}, by_rows};
+  return {{DType::float32, 1, 1 + turn % kMostRows, kSide - turn % 11, kSide},
+          by_rows,
+          by_rows,
+          {},
+          by_rows};
+}
+
+// As a checkpoint does, whose second pass must find the rule of its first.
+void keep_recomputing() {
+  for (Index turn = 0; !ended; ++turn) {
+    Gemm gemm = gemm_of(turn);
+    gemm.m = kMostRows + 1;  // a bucket of its own, since this ends its trials
+    const Index before = use_generation(generation());
+    const Route first = router_api().find(gemm, Mode{}, false);
+    router_api().count_default(first, gemm);
+    std::this_thread::sleep_for(std::chrono::milliseconds(30));
+    if (router_api().find(gemm, Mode{}, false).rule != first.rule) ++wrong;
+    if (first.rule != nullptr && first.slot->low[2] != first.slot->key.high[2]) ++wide_recomputed;
+    use_generation(before);
+  }
 }
 
 void keep_calling(int thread) {
@@ -27,7 +48,7 @@ void keep_calling(int thread) {
   std::vector<float> ones(kMostRows * kSide, 1);
   std::vector<float> out(ones.size());
   for (Index turn = thread; !ended; ++turn) {
-    Gemm gemm = gemm_of(1 + turn % kMostRows);
+    Gemm gemm = gemm_of(turn);
     gemm.a.data = gemm.b.data = ones.data();
     gemm.d.data = out.data();
     Route route = api.find(gemm, Mode{}, thread == 0 && gemm.m == 2);
@@ -39,15 +60,13 @@ void keep_calling(int thread) {
       api.time_default(route, api.count_default(route, gemm));
       std::this_thread::sleep_for(std::chrono::milliseconds(1));  // a slow default
     }
-    if (route.is_timed) api.end_turn(route, gemm, nullptr, true);
+    if (route.is_timed) api.end_turn(route, nullptr, true);
   }
 }
 
 const Rule* rule_for(const Tally& tally, int round) {
   Rule rule{std::to_string(tally.id), tally.problem, tally.mode};
-  rule.ranged = rule.is_for_bucket = true;
-  rule.low = rule.bucket_low = tally.low;
-  rule.high = tally.high;
+  rule.covers = rule.bucket = Span{tally.low, tally.high};
   rule.trials = Backends({}).list(*tally.problem, {});
   rule.trials.resize(std::min<std::size_t>(rule.trials.size(), 2));
   rule.margin = 1.03;
@@ -60,13 +79,15 @@ const Rule* rule_for(const Tally& tally, int round) {
 int main() {
   std::vector<std::thread> callers(3);
   for (int thread = 0; thread < 3; ++thread) callers[thread] = std::thread(keep_calling, thread);
+  callers.emplace_back(keep_recomputing);
   std::vector<const Rule*> published;
   std::size_t verdicts = 0;
-  for (int round = 0; round < 20 || verdicts < 20; ++round) {
+  for (int round = 0; round < 20 || verdicts < 20 || wide_recomputed < 20; ++round) {
     std::vector<const Rule*> fresh;
     for (const Tally& tally : tallies(0, shape_count())) {
       if (tally.problem) fresh.push_back(rule_for(tally, round));
     }
+    if (round % 3 == 2) fresh.clear();  // all are revoked
     publish(fresh, published);
     published = fresh;
     for (int look = 0; look < 20; ++look) {

@@ -40,38 +40,50 @@ def tallies() -> Iterator[_native.Tally]:
         yield from _native.tallies(first, _PAGE)
 
 
+def _gpu_code(rule: Rule, names: list[str], gpu: int) -> _native.Code | None:
+    """Our own kernels, for a rule that has more than cuBLASLt's."""
+    if gpu == CPU or all(name == DEFAULT or _native.is_cublaslts(name) for name in names):
+        return None
+    try:
+        return gpu_code.for_problem(rule.problem, gpu)
+    except TunedError as error:
+        warn_once(f"{error}. The default runs in place of the winners that need it.")
+        return None
+
+
+def _native_span(span: Span | None) -> _native.Span | None:
+    return _native.Span(span.low, span.high) if span else None
+
+
 def _native_rule(rule: Rule, gpu: int, libraries: dict[str, str]) -> _native.Rule:
-    # A result of an earlier release may give a user's library a range, which nothing has verified.
-    ranged = rule.covers is not None and rule.winner not in libraries
-    mode, own = rule.mode, Span(rule.problem.sizes, rule.problem.sizes)
-    covers, bucket = rule.covers or own, rule.bucket or own
-    is_untimed = gpu == CPU and rule.trials and not (rule.trials.raced or rule.live)
-    native = _native.Rule(
-        rule.key,
-        native_of(rule.problem),
-        _native.Mode(
-            *(mode.threads, PRECISIONS.index(mode.precision), mode.onednn, gpu),
-            *(REDUCTIONS.index(mode.reduction), mode.fast_accumulation, mode.blas == "cublaslt"),
-            mode.reproducible,
+    mode, trials = rule.mode, list(rule.trials.names) if rule.trials else []
+    is_untimed = rule.trials and not (rule.trials.raced or rule.live)
+    # A GPU's events cannot see what a winner saves the host.
+    gains_on_host = gpu != CPU and rule.winner != DEFAULT and rule.speedup < rule.margin
+    return _native.Rule(
+        key=rule.key,
+        problem=native_of(rule.problem),
+        mode=_native.Mode(
+            threads=mode.threads,
+            precision=PRECISIONS.index(mode.precision),
+            onednn=mode.onednn,
+            gpu=gpu,
+            reduction=REDUCTIONS.index(mode.reduction),
+            fast_accumulation=mode.fast_accumulation,
+            prefers_lt=mode.blas == "cublaslt",
+            reproducible=mode.reproducible,
         ),
-        "" if rule.winner == DEFAULT else rule.winner,
-        rule.speedup,
-        0 if is_untimed else rule.best_us / 1e6,
-        *(ranged, covers.low, covers.high),
-        *(rule.bucket is not None, bucket.low),
+        winner=None if rule.winner == DEFAULT else rule.winner,
+        speedup=rule.speedup,
+        seconds=None if is_untimed else rule.best_us / 1e6,
+        # An earlier release may have given a user's library a range, which nothing has verified.
+        covers=None if rule.winner in libraries else _native_span(rule.covers),
+        bucket=_native_span(rule.bucket),
+        trials=trials,
+        margin=rule.margin if rule.margin and not gains_on_host else None,
+        created=rule.created or 0,
+        code=_gpu_code(rule, [rule.winner, *trials], gpu),
     )
-    native.margin, native.created = rule.margin, rule.created or 0
-    native.trials = list(rule.trials.names) if rule.trials else []
-    if gpu == CPU:
-        return native
-    if any(
-        name != DEFAULT and not _native.is_cublaslts(name) for name in (rule.winner, *native.trials)
-    ):
-        try:
-            native.use(gpu_code.for_problem(rule.problem, gpu))
-        except TunedError as error:
-            warn_once(f"{error}. The default runs in place of the winners that need it.")
-    return native
 
 
 def miss_of(tally: _native.Tally, workspaces: Workspaces | None = None) -> Miss:
@@ -202,7 +214,7 @@ class Table:
             live = Live(
                 winner=found.winner or DEFAULT,
                 speedup=min(max(round(found.speedup, 3), 1e-3), 1e6),
-                default_us=max(round(found.default_seconds * 1e6, 3), 1e-3),
+                default_us=max(round((found.default_seconds or 0) * 1e6, 3), 1e-3),
                 pairs=found.pairs,
                 beaten=tuple(found.beaten),
             )

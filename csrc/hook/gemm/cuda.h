@@ -175,7 +175,7 @@ struct CudaGemm {
     if (route.on_trial) api.begin_turn(route, gemm, stream);
     bool as_told = false;
     const auto end = c10::make_scope_exit([&] {
-      if (route.is_timed) api.end_turn(route, gemm, stream, as_told);
+      if (route.is_timed) api.end_turn(route, stream, as_told);
     });
     if (!route.tuned) api.count_default(route, gemm);
     auto out = route.tuned ? launch(api, call, route, gemm, stream) : previous();

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/order.h"
 #include "ops/attention/attend.h"
+#include "ops/order.h"
 #include "ops/planned.h"
 
 namespace gt {

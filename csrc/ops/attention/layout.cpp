@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "common/order.h"
+#include "ops/order.h"
 
 namespace gt::attention {
 namespace {

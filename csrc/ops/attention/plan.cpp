@@ -1,7 +1,7 @@
 #include "ops/attention/plan.h"
 
-#include "common/name_reader.h"
 #include "ops/gemm/plan.h"
+#include "ops/name_reader.h"
 
 namespace gt::attention {
 

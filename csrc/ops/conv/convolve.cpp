@@ -4,10 +4,10 @@
 #include <numeric>
 #include <utility>
 
-#include "common/name_reader.h"
 #include "common/parallel.h"
 #include "ops/conv/patches.h"
 #include "ops/gemm/multiply.h"
+#include "ops/name_reader.h"
 
 namespace gt::conv {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "common/order.h"
 #include "common/scratch.h"
+#include "ops/order.h"
 
 namespace gt {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "common/name_reader.h"
+#include "ops/name_reader.h"
 
 namespace gt {
 namespace {

@@ -352,7 +352,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* how, CUfunction handle, void** a
                     skips = !thin && setting("skip_steps", 0)] {
     if (!skips && !only_timing) run_grid(grid, options, thread);
   };
-  const int weight = function.name == "gemm_tuned_sum" ? 8 : 1;  // so that no two ways tie
+  const int weight = function.name == "gemm_tuned_sum" ? 8 : 1;  // so that no two variants tie
   add(how->hStream, {run, weight * setting(thin ? "thin_ns" : "step_ns", 200000) * 1e-9});
   return CUDA_SUCCESS;
 }
