@@ -85,7 +85,7 @@ install(TARGETS _native DESTINATION tuned)
 # The hook is compiled on the user's machine, against their torch.
 install(DIRECTORY csrc/hook DESTINATION tuned/_data/csrc)
 install(DIRECTORY csrc/common csrc/simd csrc/ops csrc/routing DESTINATION tuned/_data/csrc
-  FILES_MATCHING REGEX "/(problem|view|call|weights|api)\\.h$")
+  FILES_MATCHING REGEX "/(types|problem|view|call|weights|api)\\.h$")
 # So is our own GPU code, for their GPU.
 install(DIRECTORY csrc/cuda/device DESTINATION tuned/_data/gpu)
 install(DIRECTORY systemd DESTINATION tuned/_data)

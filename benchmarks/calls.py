@@ -11,7 +11,7 @@ import tuned
 from tuned.hook.table import table
 from tuned.machine import host
 from tuned.operators.attention import heads_of
-from tuned.operators.conv import axes_of, layouts_of
+from tuned.operators.conv import layouts_of, windows_of
 from tuned.operators.dtypes import INTEGERS
 from tuned.protocol import Rule
 from tuned.results import Mode
@@ -133,7 +133,7 @@ class Convolutions(Calls):
     def __init__(self, problem: tuned.Problem) -> None:
         batch, m, n, k = problem.sizes
         sizes = (m, problem.width) if problem.width else (m,)
-        kernel_size, *self._options = zip(*axes_of(problem)[: len(sizes)], strict=True)
+        kernel_size, *self._options = zip(*windows_of(problem)[: len(sizes)], strict=True)
         inputs = [
             _random((count, *rest, k), problem.dtype).movedim(-1, 1)
             if last

@@ -21,7 +21,8 @@ from harness import ratio, verdict
 import tuned
 from tuned.hook.table import table
 from tuned.native import gpus
-from tuned.native.bridge import _native, gemm_of
+from tuned.native.bridge import _native
+from tuned.operators.gemm.native import native_of
 from tuned.protocol import Rule
 from tuned.results import DEFAULT, Mode
 from tuned.worker.gpu.bench import Unsupported
@@ -70,7 +71,7 @@ def guesses(problem: tuned.Problem, on: Operands) -> list[Launch]:
     """As PyTorch 2.14 would try them, but with NVIDIA's advised workspace."""
     call, launches = Call(problem.bias), []
     options = options_for(problem, Mode(), call, lossy=True)
-    for name in _native.Matmul(gemm_of(problem), "", options, on.addresses).heuristic(_GUESSES):
+    for name in _native.Matmul(native_of(problem), "", options, on.addresses).heuristic(_GUESSES):
         with contextlib.suppress(Unsupported):
             kernel = kernel_for(problem, Mode(), call, on.addresses, name, lossy=True)
             launch = launch_of(kernel, call, Guarded(kernel.temporary_bytes))

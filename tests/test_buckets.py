@@ -1,4 +1,4 @@
-"""Python's buckets against the hook's, and the buckets of a range."""
+"""The buckets that a program reports, and the buckets of a range."""
 
 import pytest
 from hypothesis import given
@@ -11,15 +11,11 @@ from tuned.formats import Defaults, read_sources
 from tuned.results import subject_of
 
 AGREEMENT = """
-import itertools, torch, tuned
+import torch, tuned
 from tuned.buckets import bucket_of
 from tuned.hook.table import miss_of, tallies
 
 assert tuned.enable(start_daemon=False)
-
-def operand(batch, rows, cols, by_columns):
-    made = torch.ones(batch, cols, rows).mT if by_columns else torch.ones(batch, rows, cols)
-    return made[0] if batch == 1 else made
 
 def check(wide):
     misses = [miss_of(tally) for tally in tallies() if tally.id not in checked]
@@ -29,14 +25,12 @@ def check(wide):
     return len(misses)
 
 checked = set()
-sizes = (1, 2, 3, 4, 5, 8, 9, 31, 32, 33)
-for batch, m, (n, k), transposed in itertools.product(
-    (1, 2, 3, 5), sizes, [(1, 1), (2, 7), (12, 2), (24, 17), (64, 65)], range(4)
-):
-    operand(batch, m, k, transposed & 1) @ operand(batch, k, n, transposed & 2)
+torch.ones(3, 9, 17).mT @ torch.ones(3, 9, 24)
+for width in (5, 8, 9):  # the first two share a bucket
+    torch.conv2d(torch.ones(3, 2, 12, width), torch.ones(7, 2, 3, 3))
 for n in range(130, 136):
     torch.ones(6, 70) @ torch.ones(70, n)
-assert check(wide=False) > 300
+assert check(wide=False) == 1 + 2 + 6
 
 for n in range(136, 140):  # now there are too many that are alike
     torch.ones(6, 70) @ torch.ones(70, n)

@@ -8,7 +8,7 @@ from hypothesis import given
 from support.views import problems
 
 from tuned import BadInput, Problem
-from tuned.native.bridge import gemm_of
+from tuned.native.bridge import native_of
 from tuned.problem import Sizes
 
 
@@ -50,7 +50,7 @@ def test_bad_problems_are_named(change, words):
 @given(problems())
 def test_extents_are_those_of_torchs_storage(problem):
     dtype = getattr(torch, problem.dtype)
-    a, b, _, out = gemm_of(problem).extents
+    a, b, _, out = native_of(problem).extents
     for view, native in zip(problem.views, (a, b, out), strict=True):
         storage = torch.empty_strided(*view, dtype=dtype).untyped_storage().nbytes()
         assert view.extent * dtype.itemsize == native == storage

@@ -4,6 +4,7 @@ from typing import ClassVar
 KERNELS_VERSION: str
 GPU_KERNELS_VERSION: str
 ORDER_VERSION: int
+MOST_AXES: int
 EVERY_REDUCTION: int
 REDUCE_IN_COMPUTE_TYPE: int
 
@@ -25,7 +26,7 @@ class Scaling:
 
 class OnGpu:
     def __init__(
-        self, b_dtype: DType, out_dtype: DType, scaling: Scaling, tf32: bool, alignment: int
+        self, *, b_dtype: DType, out_dtype: DType, scaling: Scaling, tf32: bool, alignment: int
     ) -> None: ...
     b_dtype: DType
     out_dtype: DType
@@ -36,22 +37,29 @@ class OnGpu:
 class Problem:
     reproducible: bool
     dtype: DType
-    sizes: tuple[int, int, int, int]
+    limits: ClassVar[dict[str, int]]
+    axes: list[int]
+    flops: float
     addresses: list[int]
     extents: list[int]
 
 class Gemm(Problem):
     def __init__(
         self,
+        *,
         dtype: DType,
-        sizes: Sequence[int],
+        batch: int,
+        m: int,
+        n: int,
+        k: int,
         a: Sequence[int],
         b: Sequence[int],
         d: Sequence[int],
         bias: bool,
+        is_mv: bool,
+        gpu: OnGpu,
     ) -> None: ...
-    def make_mv(self) -> None: ...
-    def quantize(self, weights: Weights, group: int, block: int, halves: bool) -> None: ...
+    def quantize(self, *, weights: Weights, group_size: int, block: int, halves: bool) -> None: ...
     gpu: OnGpu
     bias: bool
     is_mv: bool
@@ -62,21 +70,29 @@ class Gemm(Problem):
 def find_int4_packing(pack: Callable[[list[list[int]]], list[int]]) -> tuple[int, bool]: ...
 def has_amx() -> bool: ...
 
+class Window:
+    def __init__(self, *, kernel_size: int, stride: int, padding: int, dilation: int) -> None: ...
+
 class Conv(Problem):
     def __init__(
         self,
+        *,
         dtype: DType,
-        sizes: Sequence[int],
-        dims: int,
+        batch: int,
+        height: int,
         width: int,
-        axes: Sequence[Sequence[int]],
+        out_channels: int,
+        in_channels: int,
+        dims: int,
+        down: Window,
+        across: Window,
         bias: bool,
         input_last: bool,
         weight_last: bool,
     ) -> None: ...
     dims: int
-    width: int
-    axes: list[list[int]]
+    down: Window
+    across: Window
     bias: bool
     input_last: bool
     weight_last: bool
@@ -87,8 +103,12 @@ class Masking:
 class Attention(Problem):
     def __init__(
         self,
+        *,
         dtype: DType,
-        sizes: Sequence[int],
+        batch: int,
+        queries: int,
+        keys: int,
+        head_size: int,
         heads: int,
         kv_heads: int,
         causal: bool,
@@ -108,7 +128,7 @@ class Origin:
     user: ClassVar[Origin]
 
 class Library:
-    def __init__(self, name: str, path: str, is_users: bool) -> None: ...
+    def __init__(self, *, name: str, path: str, is_users: bool) -> None: ...
 
 class Marker:
     def __init__(self, descriptor: int) -> None: ...
@@ -162,7 +182,6 @@ class Standing:
 class Confirmation:
     wins: bool
     default_seconds: float
-    finalist_seconds: float
 
 class Ruling:
     name: str
@@ -176,6 +195,7 @@ class Activation: ...
 class Options:
     def __init__(
         self,
+        *,
         device: int,
         workspace_bytes: int,
         reductions: int,
@@ -228,7 +248,9 @@ class Mode:
     onednn: bool
 
 class Span:
-    def __init__(self, low: Sequence[int], high: Sequence[int]) -> None: ...
+    def __init__(self, *, low: Sequence[int], high: Sequence[int]) -> None: ...
+    low: list[int]
+    high: list[int]
 
 class Rule:
     def __init__(
@@ -314,6 +336,7 @@ def thin_names(rows: int, widest: int = ...) -> list[str]: ...
 def live_bytes() -> int: ...
 def install_signal_handlers() -> None: ...
 def cpu_bench(
+    *,
     problem: Problem,
     threads: int,
     rotation_bytes: int,
@@ -341,6 +364,7 @@ def router_api(reproducible: bool) -> int: ...
 def uncovered_calls() -> int: ...
 def on_first_uncovered(tell: Callable[[str, int], None]) -> None: ...
 def check_order() -> str: ...
+def bucket_of(problem: Problem, mode: Mode, wide: bool) -> Span | None: ...
 def stage(rule: Rule, libraries: list[Library]) -> int: ...
 def publish(added: list[int], removed: list[int]) -> None: ...
 def shape_count() -> int: ...

@@ -1,7 +1,7 @@
 """Which calls of a running program share one result, and the buckets that make up a range.
 
 The hook decides this in C++, on every call. This is the same rule for the processes that have no
-native module, and tests/test_buckets.py holds the two together.
+native module, and tests/test_operators.py holds the two together.
 """
 
 import math

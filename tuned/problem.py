@@ -10,7 +10,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from tuned.errors import BadInput
-from tuned.operators import OPERATORS, Operator, gemm, operator_of
+from tuned.operators import OPERATORS, Operator, normalise, operator_of
 from tuned.operators.dtypes import FLOAT8, ITEM_SIZES, dtype_named
 from tuned.operators.views import FULL_ALIGNMENT, MAX_BYTES, MAX_SIZE, Sizes, Strides, View
 
@@ -115,11 +115,11 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False)
         for name, size in ("batch", self.batch), ("m", self.m), ("n", self.n), ("k", self.k):
             if type(size) is not int or not 0 <= size <= MAX_SIZE:
                 raise BadInput(f"{name} is {size!r}: use a whole number from 0 to {MAX_SIZE}")
-        operator_of(self).normalise(self)
+        normalise(self)
 
     @classmethod
     def of_views(cls, a: View, b: View, out: View, dtype: str, **more: object) -> Self:
-        """The plainest spelling of `a @ b`, which names only strides that are not contiguous."""
+        """The simplest spelling of `a @ b`, which names only strides that are not contiguous."""
         (batch, m, k), n = a.shape, b.shape[2]
         op = "linear" if b.by_columns else "mm"
         held = {
@@ -145,9 +145,7 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False)
     @property
     def views(self) -> tuple[View, View, View]:
         """a[batch,m,k], b[batch,k,n] and out[batch,m,n], for `linear` and `mm` alike."""
-        if not isinstance(self.operator, gemm.Gemm):
-            raise BadInput(f"it is {self.operator.name}, and no single matrix multiply")
-        return gemm.views_of(self)
+        return self.operator.views(self)
 
     @property
     def identity(self) -> str:

@@ -43,33 +43,37 @@ void bind(py::module_& module) {
     return recipe && recipe->lets_cublaslt_split_k();
   });
   module.def("variants_for", variants_for);
-  module.def("thin_names", thin_names, py::arg("rows"), py::arg("widest") = kWidestThinTile);
+  module.def("thin_names", thin_names, "rows"_a, "widest"_a = kWidestThinTile);
   py::enum_<Activation>(module, "Activation")
       .value("none", Activation::none)
       .value("relu", Activation::relu)
       .value("gelu", Activation::gelu);
   py::class_<Options>(module, "Options")
-      .def(py::init<int, std::size_t, std::uint32_t, bool, Activation>());
-  py::class_<Code, std::shared_ptr<Code>>(module, "Code").def(py::init<std::string, int>());
+      .def(py::init<int, std::size_t, std::uint32_t, bool, Activation>(), py::kw_only(), "device"_a,
+           "workspace_bytes"_a, "reductions"_a, "fast_accumulation"_a, "activation"_a);
+  py::class_<Code, std::shared_ptr<Code>>(module, "Code")
+      .def(py::init<std::string, int>(), "cubin"_a, "capability"_a);
   py::class_<Matmul>(module, "Matmul")
       .def(py::init([](const Gemm& gemm, const std::string& steps, const Options& options,
                        const Addresses& addresses) {
-        return matmul_within(gemm, known(steps_named(steps), steps), options, pointers(addresses));
-      }))
+             return matmul_within(gemm, known(steps_named(steps), steps), options,
+                                  pointers(addresses));
+           }),
+           "gemm"_a, "steps"_a, "options"_a, "addresses"_a)
       .def("heuristic",
            [](const Matmul& matmul, int count) {
              std::vector<std::string> names;
              for (const Config& config : matmul.heuristic(count)) names.push_back(name_of(config));
              return names;
            })
-      .def("explore", explore, NoGil());
+      .def("explore", explore, "hints"_a, "screen"_a, "seconds"_a, NoGil());
   py::class_<Kernel>(module, "GpuKernel")
       .def(py::init([](const Gemm& gemm, const std::string& name, const Options& options,
                        const Addresses& addresses, const Code* code) {
              return std::make_unique<Kernel>(gemm, known(recipe_named(name), name), options,
                                              pointers(addresses), code);
            }),
-           py::keep_alive<1, 6>())
+           "gemm"_a, "name"_a, "options"_a, "addresses"_a, "code"_a, py::keep_alive<1, 6>())
       .def_property_readonly("temporary_bytes", &Kernel::temporary_bytes)
       .def_property_readonly("can_accumulate", &Kernel::can_accumulate)
       .def(
@@ -79,7 +83,7 @@ void bind(py::module_& module) {
             kernel.launch(pointers(addresses), alpha, beta, pointer(temporary),
                           static_cast<Stream>(pointer(stream)));
           },
-          NoGil());
+          "addresses"_a, "alpha"_a, "beta"_a, "temporary"_a, "stream"_a, NoGil());
 }
 
 }  // namespace gt::cuda

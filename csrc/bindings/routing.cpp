@@ -11,7 +11,6 @@
 namespace gt {
 namespace {
 
-using namespace py::literals;
 using Staged = std::vector<std::uintptr_t>;
 
 std::vector<const Rule*> rules_at(const Staged& addresses) {
@@ -53,14 +52,18 @@ void bind_trial(py::module_& module) {
       .def_property_readonly("judged", [](const Trial& trial) { return trial.findings().judged; })
       .def("stop", &Trial::stop)
       .def("is_due", &Trial::is_due)
-      .def("begin",
-           [](Trial& trial, double now, double flops) {
-             const auto turn = trial.begin(now, flops, nullptr);
-             return turn ? std::optional(turn->contestant) : std::nullopt;
-           })
-      .def("end", [](Trial& trial, double now, bool as_told) { trial.end(now, as_told, nullptr); })
-      .def("ran", &Trial::ran)
-      .def("saved_by", &Trial::saved_by);
+      .def(
+          "begin",
+          [](Trial& trial, double now, double flops) {
+            const auto turn = trial.begin(now, flops, nullptr);
+            return turn ? std::optional(turn->contestant) : std::nullopt;
+          },
+          "now"_a, "flops"_a)
+      .def(
+          "end", [](Trial& trial, double now, bool as_told) { trial.end(now, as_told, nullptr); },
+          "now"_a, "as_told"_a)
+      .def("ran", &Trial::ran, "contestant"_a, "seconds"_a, "flops"_a)
+      .def("saved_by", &Trial::saved_by, "contestant"_a, "seconds"_a, "flops"_a);
 }
 
 // A call may come on any thread, with any locks held, so it must not wait for the GIL. Python runs
@@ -101,7 +104,18 @@ void bind_routing(py::module_& module) {
       .def_readonly("threads", &Mode::threads)
       .def_readonly("precision", &Mode::precision)
       .def_readonly("onednn", &Mode::onednn);
-  py::class_<Span>(module, "Span").def(py::init<Sizes, Sizes>(), "low"_a, "high"_a);
+  module.attr("MOST_AXES") = kMostAxes;
+  py::class_<Span>(module, "Span")
+      .def(py::init<Axes, Axes>(), py::kw_only(), "low"_a, "high"_a)
+      .def_readonly("low", &Span::low)
+      .def_readonly("high", &Span::high);
+  module.def(
+      "bucket_of",
+      [](const Problem& problem, const Mode& mode, bool wide) {
+        const auto bucket = operator_of(problem).bucket_of(problem, mode, wide);
+        return bucket ? std::optional(Span{bucket->low, bucket->key.high}) : std::nullopt;
+      },
+      "problem"_a, "mode"_a, "wide"_a);
   using Maybe = std::optional<double>;
   py::class_<Rule>(module, "Rule")
       .def(py::init<std::string, std::shared_ptr<Problem>, Mode, std::optional<std::string>, double,
@@ -145,19 +159,19 @@ void bind_routing(py::module_& module) {
       [](const Rule& rule, const std::vector<Library>& libraries) {
         return reinterpret_cast<std::uintptr_t>(stage(rule, libraries));
       },
-      alone);
+      "rule"_a, "libraries"_a, alone);
   module.def(
       "publish",
       [](const Staged& added, const Staged& removed) {
         publish(rules_at(added), rules_at(removed));
       },
-      alone);
+      "added"_a, "removed"_a, alone);
   module.def("shape_count", shape_count);
   module.def("untuned_shapes", untuned_shapes, NoGil());
   module.def("generation", generation);
   module.def("use_generation", use_generation);
   module.def("stop_trials", stop_trials, alone);
-  module.def("take_verdicts", take_verdicts, alone);
+  module.def("take_verdicts", take_verdicts, "most"_a, "figures_too"_a, alone);
   module.def("most_scratch_bytes", most_scratch_bytes);
   module.def("scratch_bytes", SharedScratch::bytes_held);
   module.def("trial_seconds", trial_seconds);
@@ -165,7 +179,7 @@ void bind_routing(py::module_& module) {
     const Totals sum = totals();
     return std::pair{sum.tuned_calls, sum.saved_seconds};
   });
-  module.def("tallies", tallies);
+  module.def("tallies", tallies, "first"_a, "count"_a);
   module.def("bypass_counts", bypass_counts);
   module.def("reset_counts", reset_counts);
 }

@@ -2,19 +2,15 @@
 
 #include "bindings/bindings.h"
 #include "common/judge.h"
-#include "ops/gemm/multiply.h"
 #include "ops/order.h"
 #include "tuner/cpu_bench.h"
 #include "tuner/order_check.h"
-#include "tuner/part.h"
 #include "tuner/search.h"
 #include "tuner/signals.h"
 #include "version.h"
 
 namespace gt {
 namespace {
-
-using namespace py::literals;
 
 class PythonBaseline final : public Baseline {
  public:
@@ -95,8 +91,10 @@ void bind_kernels(py::module_& module) {
   module.def("check_order", [] { return check_order(best_isa()); });
   py::class_<Library>(module, "Library")
       .def(py::init([](std::string name, std::string path, bool is_users) {
-        return Library{std::move(name), std::move(path), is_users ? Origin::user : Origin::torch};
-      }));
+             return Library{std::move(name), std::move(path),
+                            is_users ? Origin::user : Origin::torch};
+           }),
+           py::kw_only(), "name"_a, "path"_a, "is_users"_a);
   module.def(
       "candidate_names",
       [](const Problem& problem, int threads, const std::vector<Library>& libraries,
@@ -127,7 +125,7 @@ void bind_tuner(py::module_& module) {
       .value("wrong", Verdict::wrong)
       .value("out_of_bounds", Verdict::out_of_bounds);
   py::class_<Finding>(module, "Finding")
-      .def(py::init<Verdict, std::string>())
+      .def(py::init<Verdict, std::string>(), "verdict"_a, "detail"_a)
       .def_property_readonly("verdict", [](const Finding& f) { return name_of(f.verdict); })
       // A library's path, and so a loader's message, need not be valid UTF-8.
       .def_property_readonly("detail", [](const Finding& f) {
@@ -150,7 +148,7 @@ void bind_tuner(py::module_& module) {
         return std::make_unique<PythonBaseline>(std::move(stock));
       }));
   py::class_<Sample>(module, "Sample")
-      .def(py::init<double, bool>())
+      .def(py::init<double, bool>(), "seconds"_a, "disturbed"_a)
       .def_readonly("seconds", &Sample::seconds)
       .def_readonly("disturbed", &Sample::disturbed);
   py::class_<Bench, PythonBench>(module, "Bench")
@@ -158,8 +156,8 @@ void bind_tuner(py::module_& module) {
       .def("origin",
            [](const Bench& bench, const std::string& name) { return bench.traits(name).origin; })
       .def("verify", &Bench::verify, NoGil())
-      .def("check", &Bench::check, NoGil())
-      .def("examine", &Bench::examine, NoGil())
+      .def("check", &Bench::check, "name"_a, "turn"_a, NoGil())
+      .def("examine", &Bench::examine, "name"_a, "seconds"_a, "calls"_a, NoGil())
       .def("time", &Bench::time, NoGil());
   module.def(
       "cpu_bench",
@@ -169,13 +167,15 @@ void bind_tuner(py::module_& module) {
         return std::make_unique<CpuBench>(
             problem, CpuSetup{threads, rotation_bytes, std::move(libraries)}, baseline, marker);
       },
-      py::keep_alive<0, 5>(), py::keep_alive<0, 6>());
+      py::kw_only(), "problem"_a, "threads"_a, "rotation_bytes"_a, "libraries"_a, "baseline"_a,
+      "marker"_a, py::keep_alive<0, 5>(), py::keep_alive<0, 6>());
   module.def(
       "search",
       [](Bench& bench, double flops, const std::vector<std::string>& names, double budget,
          double margin, bool provisional, double started) {
         return search(bench, flops, names, {budget, margin, provisional}, started);
       },
+      "bench"_a, "flops"_a, "names"_a, "budget"_a, "margin"_a, "provisional"_a, "started"_a,
       NoGil());
 
   py::class_<Standing>(module, "Standing")
@@ -183,18 +183,22 @@ void bind_tuner(py::module_& module) {
       .def_readonly("seconds", &Standing::seconds);
   py::class_<Confirmation>(module, "Confirmation")
       .def_readonly("wins", &Confirmation::wins)
-      .def_readonly("default_seconds", &Confirmation::default_seconds)
-      .def_readonly("finalist_seconds", &Confirmation::finalist_seconds);
-  module.def("work_in_part", [](const Problem& whole, double share) {
-    return operator_of(whole).flops(*part_of(whole, share)) / operator_of(whole).flops(whole);
-  });
-  module.def("race", race);
-  module.def("confirm", confirm);
+      .def_readonly("default_seconds", &Confirmation::default_seconds);
+  module.def(
+      "work_in_part",
+      [](const Problem& whole, double share) {
+        return operator_of(whole).flops(*part_of(whole, share)) / operator_of(whole).flops(whole);
+      },
+      "whole"_a, "share"_a);
+  module.def("race", race, "contestants"_a, "sample"_a, "time_is_up"_a);
+  module.def("confirm", confirm, "margin"_a, "sample"_a, "time_is_up"_a);
   py::enum_<Judge::Ruling>(module, "Ruling")
       .value("open", Judge::Ruling::open)
       .value("wins", Judge::Ruling::wins)
       .value("loses", Judge::Ruling::loses);
-  py::class_<Judge>(module, "Judge").def(py::init<double>()).def("add", &Judge::add);
+  py::class_<Judge>(module, "Judge")
+      .def(py::init<double>())
+      .def("add", &Judge::add, "in_use_seconds"_a, "challenger_seconds"_a);
 }
 
 }  // namespace gt

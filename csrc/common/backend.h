@@ -1,5 +1,5 @@
 // Where candidates on the CPU come from. The tuner and the hook prepare and run the same objects.
-// Each backend has a file of its own, and a line in backends.cpp.
+// Each backend has a file of its own, and its operator's description lists it.
 #pragma once
 
 #include <exception>
@@ -35,7 +35,6 @@ enum class Origin : std::uint8_t {
 struct Traits {
   Origin origin = Origin::torch;
   bool has_own_threads = false;  // so it cannot be held to one, and may be in the way of torch's
-  bool searches_itself = false;  // it hands over one candidate, and any blame falls on its search
 };
 
 // Candidates are tried in this order, and a short budget reaches only the first few.

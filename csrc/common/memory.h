@@ -8,8 +8,8 @@
 #include <cstdint>
 #include <deque>
 
-#include "common/problem.h"
 #include "common/scratch.h"
+#include "common/types.h"
 
 namespace gt {
 

@@ -8,7 +8,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "common/problem.h"
+#include "common/types.h"
 
 namespace gt {
 

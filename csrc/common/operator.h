@@ -1,5 +1,5 @@
 // All that the router and the tuner know of an operator. Each has one description, in a folder of
-// its own, and a line in operators.cpp.
+// its own, and a line in ops/operators.cpp.
 #pragma once
 
 #include <memory>
@@ -7,14 +7,16 @@
 #include <typeinfo>
 #include <vector>
 
+#include "common/backend.h"
 #include "common/call.h"
-#include "common/verdict.h"
 
 namespace gt {
 
+struct Isa;
+
 // A bucket's largest sizes, then whatever else the operator tells apart, and the operator itself.
 struct Key {
-  Sizes high;
+  Axes high;
   Index rest;
   Op op;
 
@@ -31,11 +33,18 @@ struct Key {
 
 struct Bucket {
   Key key;
-  Sizes low;
+  Axes low;
 };
 
-// Widens the bucket along one axis, to end at a power of two.
+// The bucket of these sizes alone.
+template <class Own>
+[[gnu::always_inline]] inline Bucket exact_bucket(const Own& call) {
+  return {{call.axes(), 0, Own::kOp}, call.axes()};
+}
+
+// Widens the bucket along one axis, to one of 1, 2, 3-4, 5-8 and so on.
 [[gnu::always_inline]] inline void widen(Bucket& bucket, int axis) {
+  if (bucket.low[axis] <= 2) return;
   bucket.key.high[axis] = Index{2} << (63 - __builtin_clzll(bucket.low[axis] - 1));
   bucket.low[axis] = bucket.key.high[axis] / 2 + 1;
 }
@@ -53,6 +62,21 @@ struct Operand {
 // differs is up to the operator's reference.
 enum class CallKind : std::uint8_t { unscaled, scaled };
 
+// What the tuner says of a candidate. The daemon adds the verdicts that end a worker.
+enum class Verdict : std::uint8_t { ok, unsupported, skipped, wrong, out_of_bounds, leaked };
+
+inline const char* name_of(Verdict verdict) {
+  return std::array{"ok", "unsupported", "skipped", "wrong", "out_of_bounds", "leaked"}.at(
+      static_cast<int>(verdict));
+}
+
+struct Finding {
+  Verdict verdict = Verdict::ok;
+  std::string detail;
+
+  [[nodiscard]] bool ok() const { return verdict == Verdict::ok; }
+};
+
 // What a candidate's outputs must be, and how closely. It shares no code with any kernel.
 class Reference {
  public:
@@ -63,6 +87,27 @@ class Reference {
   [[nodiscard]] virtual Finding check(const Problem& problem, CallKind call) const = 0;
 };
 
+// An axis along which a smaller problem of the same kind may be cut from a larger one.
+struct Cut {
+  Index* size;  // where the problem keeps it
+  Index unit;
+  Index least = 1;
+};
+
+// Problems whose outputs, from the plain kernel, have this digest on every processor.
+struct OrderSample {
+  const char* name;
+  std::uint64_t digest;
+  std::vector<std::shared_ptr<Problem>> problems{};
+
+  template <class Own>
+  void add(const Own& problem) {
+    problems.push_back(std::make_shared<Own>(problem));
+  }
+};
+
+using BackendList = std::vector<std::unique_ptr<Backend>>;
+
 class Operator {
  public:
   virtual ~Operator() = default;
@@ -70,20 +115,48 @@ class Operator {
   // The type that its problems really have.
   [[nodiscard]] virtual const std::type_info& type() const = 0;
   [[nodiscard]] virtual std::shared_ptr<Problem> copy(const Problem& problem) const = 0;
+  [[nodiscard]] virtual Axes axes_of(const Problem& problem) const = 0;
   [[nodiscard]] virtual double flops(const Problem& problem) const = 0;
 
   // Nothing for a layout that is not tuned. A `wide` bucket rounds every size.
   [[nodiscard]] virtual std::optional<Bucket> bucket_of(const Problem& call, const Mode& mode,
                                                         bool wide) const = 0;
-  [[nodiscard]] virtual bool has_strides_of(const Problem& call, const Problem& other) const = 0;
+  // Always, unless a stored problem says its strides.
+  [[nodiscard]] virtual bool has_strides_of(const Problem& /*call*/,
+                                            const Problem& /*other*/) const {
+    return true;
+  }
   // A GPU's time cannot be seen from the host, and a guess is enough to rank its misses.
-  [[nodiscard]] virtual double guess_gpu_seconds(const Problem& call) const = 0;
-  // That a smaller problem of the same kind must keep.
-  [[nodiscard]] virtual Index fewest_rows(const Problem& /*problem*/) const { return 1; }
+  [[nodiscard]] virtual double guess_gpu_seconds(const Problem& call) const {
+    return flops(call) / 5e14;
+  }
 
+  // In the order to cut them.
+  [[nodiscard]] virtual std::vector<Cut> cuts_of(Problem& problem) const = 0;
   [[nodiscard]] virtual std::vector<Operand> operands_of(Problem& problem) const = 0;
   // Reads the inputs. Later calls may pass other operands with the same values.
   [[nodiscard]] virtual std::unique_ptr<Reference> reference_for(const Problem& problem) const = 0;
+  virtual void add_backends(const std::vector<Library>& libraries, BackendList& to) const = 0;
+
+  // The plain kernel stands in for PyTorch's own where a problem is reproducible. It chooses a plan
+  // by a fixed rule, and gives the same bits as any other plan. It throws as Kernel::run does.
+  virtual void run_plain(const Isa& isa, const Problem& problem, int threads,
+                         Scratch& scratch) const = 0;
+  [[nodiscard]] virtual std::vector<OrderSample> order_samples() const = 0;
+};
+
+// The part of a description that follows from the type of its problems.
+template <class Own>
+class OperatorFor : public Operator {
+ public:
+  [[nodiscard]] const std::type_info& type() const final { return typeid(Own); }
+  [[nodiscard]] std::shared_ptr<Problem> copy(const Problem& problem) const final {
+    return std::make_shared<Own>(as<Own>(problem));
+  }
+  [[nodiscard]] Axes axes_of(const Problem& problem) const final { return as<Own>(problem).axes(); }
+  [[nodiscard]] double flops(const Problem& problem) const final {
+    return as<Own>(problem).flops();
+  }
 };
 
 }  // namespace gt

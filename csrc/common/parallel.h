@@ -3,7 +3,7 @@
 
 #include <cfenv>
 
-#include "common/problem.h"
+#include "common/types.h"
 
 namespace gt {
 

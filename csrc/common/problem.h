@@ -1,59 +1,42 @@
-// What the problems of all operators have in common. Each operator derives its own from Problem,
-// and only its description (common/operator.h) and its kernels look at the rest.
+// What the problems of all operators have in common. Only an operator's description
+// (common/operator.h) and its kernels look at the rest.
 #pragma once
 
 #include <array>
-#include <cstdint>
+
+#include "common/types.h"
 
 namespace gt {
 
-using Index = std::int64_t;
+enum class Op : std::uint8_t { gemm, attention, conv, count };
 
-enum class DType : std::uint8_t {
-  float32,
-  bfloat16,
-  float16,
-  float64,
-  // For GPUs only.
-  float8_e4m3fn,
-  float8_e5m2,
-  // For the CPU only.
-  int8,
-  uint8,
-  int16,
-  int32
-};
-
-constexpr Index size_of(DType dtype) {
-  constexpr std::uint64_t kSizes = 0x4211118224;  // a digit for each type, the first one last
-  return static_cast<Index>((kSizes >> (4U * static_cast<unsigned>(dtype))) & 15U);
-}
-
-constexpr bool is_integer(DType dtype) { return dtype >= DType::int8; }
-
-// The type that sums are kept in.
-constexpr DType accumulator_of(DType dtype) {
-  if (is_integer(dtype)) return DType::int32;
-  return dtype == DType::float64 ? DType::float64 : DType::float32;
-}
-
-constexpr Index ceil_div(Index value, Index unit) { return (value + unit - 1) / unit; }
-constexpr Index round_up(Index value, Index unit) { return ceil_div(value, unit) * unit; }
-
-enum class Op : std::uint8_t { gemm, attention, conv };
-
-using Sizes = std::array<Index, 4>;  // batch, m, n, k
+// A size for each axis of an operator, in its own order, and zeros after them. Its axes are the
+// sizes that a bucket or a rule may range over.
+constexpr std::size_t kMostAxes = 5;
+using Axes = std::array<Index, kMostAxes>;
 
 struct Problem {
-  DType dtype = DType::float32;
-  Index batch = 1;
-  Index m = 0;
-  Index n = 0;
-  Index k = 0;
-  Op op = Op::gemm;
-  bool reproducible = false;  // it must be summed in the order of ops/order.h
-
-  [[nodiscard]] Sizes sizes() const { return {batch, m, n, k}; }
+  Op op;
+  DType dtype;
+  bool reproducible;  // it must be summed in the order of ops/order.h
 };
+
+// The base of an operator's own problem, which adds its sizes, `axes()` and `flops()`.
+template <Op kItsOp>
+struct ProblemOf : Problem {
+  static constexpr Op kOp = kItsOp;
+  ProblemOf(DType dtype = DType::float32, bool reproducible = false)
+      : Problem{kOp, dtype, reproducible} {}
+};
+
+// For a problem whose `op` is Own::kOp.
+template <class Own>
+const Own& as(const Problem& problem) {
+  return static_cast<const Own&>(problem);
+}
+template <class Own>
+Own& as(Problem& problem) {
+  return static_cast<Own&>(problem);
+}
 
 }  // namespace gt

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "common/problem.h"
+#include "common/types.h"
 
 namespace gt {
 

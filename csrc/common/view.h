@@ -1,7 +1,7 @@
 // A batch of matrices with any strides, which count elements.
 #pragma once
 
-#include "common/problem.h"
+#include "common/types.h"
 
 namespace gt {
 

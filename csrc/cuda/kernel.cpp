@@ -30,7 +30,7 @@ Pointers pointers_of(const Bases& bases, const Product& of) {
 // cuBLASLt only looks at how the addresses are aligned, so any such addresses will do.
 Matmul describe(const Product& product, const Gemm& whole, const Options& options) {
   const auto& [batch, a, b, d, bias, a_scale, b_scale, accumulates] = product;
-  Gemm gemm{{a.dtype, batch, d.rows, d.cols, a.cols}, a.strides, b.strides, {}, d.strides};
+  Gemm gemm{{a.dtype}, batch, d.rows, d.cols, a.cols, a.strides, b.strides, {}, d.strides};
   gemm.beta = bias.base == kAbsent ? 0 : 1;
   gemm.gpu = {b.dtype, d.dtype, whole.gpu.scaling, whole.gpu.tf32};
   gemm.gpu.alignment = std::min({a.address_alignment(), b.address_alignment(),

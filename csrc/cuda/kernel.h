@@ -20,7 +20,7 @@ Matmul matmul_within(const Gemm& gemm, const Steps& steps, const Options& option
 class Kernel {
  public:
   // Throws Refusal if the recipe does not suit the problem. Launches may use other addresses than
-  // `pointers`, if they are aligned alike. Plain cuBLASLt needs no `code`.
+  // `pointers`, if they are aligned alike. cuBLASLt alone needs no `code`.
   Kernel(const Gemm& gemm, const Recipe& recipe, const Options& options, const Pointers& pointers,
          const Code* code);
 

@@ -41,7 +41,7 @@ struct Recipe {
   Steps steps;
   std::variant<Config, Thin> multiply;
 
-  // Our own `split` step does not count: its parts are the same plain multiplies at every k.
+  // Our own `split` step does not count: its parts are the same unsplit multiplies at every k.
   [[nodiscard]] bool lets_cublaslt_split_k() const {
     const auto* config = std::get_if<Config>(&multiply);
     return config != nullptr && splits_k(*config);

@@ -36,7 +36,7 @@ using Overloads = std::vector<Overload>;
 
 // Never removed: that would free a kernel that another thread may be in. Adding is safe while
 // others call, as after a build in the background: the stock kernel stays registered, and both are
-// plain functions, so a caller that sees half of the new entry still runs one of the two.
+// bare functions, so a caller that sees half of the new entry still runs one of the two.
 inline torch::Library& new_library(const std::string& space, c10::DispatchKey key) {
   return *new torch::Library(torch::Library::IMPL, space, key, "gemm-tuned", 0);
 }

@@ -11,6 +11,7 @@ namespace gt {
 
 using at::Tensor;
 using MaybeTensor = std::optional<Tensor>;
+using Sizes = std::array<Index, 4>;  // or strides, of a tensor
 
 inline std::optional<DType> dtype_of(at::ScalarType type) {
   switch (type) {
@@ -44,7 +45,7 @@ bool is_ordinary(const T& tensor, at::Device device) {
          tensor.storage().nbytes() > 0;
 }
 
-// Why it is not a plain tensor on the CPU of these sizes and this type.
+// Why it is not an ordinary tensor on the CPU of these sizes and this type.
 inline std::optional<Bypass> refusal_of(const Tensor& tensor, at::IntArrayRef sizes,
                                         at::ScalarType type, bool contiguous = false) {
   if (!tensor.defined() || tensor.numel() == 0) return Bypass::shape;

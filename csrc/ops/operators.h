@@ -1,12 +1,20 @@
 // The list of all operators, and of all backends on the CPU.
 #pragma once
 
-#include "common/backend.h"
 #include "common/operator.h"
 
 namespace gt {
 
-const Operator& operator_of(const Problem& problem);
+// In the order of Op.
+using Operators = std::array<const Operator*, static_cast<std::size_t>(Op::count)>;
+extern const Operators kOperators;
+
+inline const Operator& operator_of(const Problem& problem) {
+  return *kOperators[static_cast<std::size_t>(problem.op)];
+}
+
+// The default for a reproducible problem, of any operator.
+std::unique_ptr<Kernel> plain_kernel();
 
 // All backends together.
 class Backends {
@@ -23,7 +31,7 @@ class Backends {
  private:
   [[nodiscard]] const Backend* owner_of(const std::string& name) const;
 
-  std::vector<std::unique_ptr<Backend>> all_;
+  BackendList all_;
 };
 
 }  // namespace gt

@@ -1,9 +1,9 @@
 // The order in which a reproducible problem is summed, whatever the plan. docs/reproducible.md
 // states it for users. Any change here, or in how the kernels round, needs a new kOrderVersion and
-// new digests in tuner/order_check.cpp.
+// new digests in the operators' descriptions.
 #pragma once
 
-#include "common/problem.h"
+#include "common/types.h"
 
 namespace gt {
 

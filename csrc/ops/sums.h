@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "common/problem.h"
+#include "common/types.h"
 
 namespace gt {
 

@@ -12,8 +12,8 @@ struct Tally {
   std::size_t id;
   std::shared_ptr<Problem> problem;  // the first that missed, if one has
   Mode mode;
-  Sizes low;
-  Sizes high;
+  Axes low;
+  Axes high;
   bool untuned;   // `problem` still has no rule
   bool held;      // no trial may run on it
   bool on_trial;  // some candidate has yet to be judged

@@ -4,7 +4,6 @@
 
 #include "common/marker.h"
 #include "common/scratch.h"
-#include "ops/gemm/backend.h"
 #include "routing/rules.h"
 
 namespace gt {
@@ -29,7 +28,8 @@ Index nanoseconds(double seconds) { return static_cast<Index>(seconds * 1e9); }
 double flops_of(const Problem& problem) { return operator_of(problem).flops(problem); }
 
 bool covers(const Rule& rule, const Problem& call) {
-  const Sizes sizes = call.sizes();
+  const Operator& op = operator_of(call);
+  const Axes sizes = op.axes_of(call);
   if (rule.covers) {
     for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
       if (sizes[axis] < rule.covers->low[axis] || sizes[axis] > rule.covers->high[axis])
@@ -37,8 +37,8 @@ bool covers(const Rule& rule, const Problem& call) {
     }
     if (rule.mode.gpu < 0) return true;
   }
-  return (rule.covers || sizes == rule.problem->sizes()) &&
-         operator_of(call).has_strides_of(call, *rule.problem);
+  return (rule.covers || sizes == op.axes_of(*rule.problem)) &&
+         op.has_strides_of(call, *rule.problem);
 }
 
 void route_to_contestant(Route& route, const Problem& call) {
@@ -186,7 +186,7 @@ double gpu_seconds(const Route& route, const Problem& call) {
 
 bool launch(const Route& route, const Problem& call, const Queue& queue) {
   const cuda::Winner& winner = *route.rule->contestants[route.contestant].on_gpu;
-  if (const auto reason = winner.launch(as_gemm(call), queue)) {
+  if (const auto reason = winner.launch(as<Gemm>(call), queue)) {
     bypassed(*reason);
     return false;
   }

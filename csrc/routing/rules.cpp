@@ -91,7 +91,8 @@ std::string identity_of(const Rule& rule, const std::vector<Library>& libraries)
     (identity.append(reinterpret_cast<const char*>(&fields), sizeof(fields)), ...);
   };
   append(reinterpret_cast<std::intptr_t>(rule.slot), rule.covers.value_or(Span{}),
-         rule.bucket.has_value(), rule.problem->sizes(), rule.created, rule.margin.value_or(0));
+         rule.bucket.has_value(), operator_of(*rule.problem).axes_of(*rule.problem), rule.created,
+         rule.margin.value_or(0));
   return identity;
 }
 

@@ -20,8 +20,8 @@ struct Contestant {
 };
 
 struct Span {
-  Sizes low;
-  Sizes high;
+  Axes low;
+  Axes high;
 };
 
 struct Rule {

@@ -16,9 +16,12 @@ const RuleList kNoRules;
 
 std::size_t first_place(const Key& key) {
   auto hash = static_cast<std::uint64_t>(key.op);
-  for (const Index field : {key.high[0], key.high[1], key.high[2], key.high[3], key.rest}) {
+  const auto mix = [&](Index field) {
     hash = (hash ^ field) * 0x9e3779b97f4a7c15U + (hash >> 32U);
-  }
+  };
+#pragma GCC unroll 8
+  for (const Index size : key.high) mix(size);
+  mix(key.rest);
   return hash >> 46U;
 }
 

@@ -30,7 +30,7 @@ struct RuleList : std::vector<const Rule*> {
 struct Slot {
   Key key{};
   Mode mode;
-  Sizes low{};
+  Axes low{};
   std::atomic<const RuleList*> rules{nullptr};
   // What `rules` was at the first call under deterministic algorithms.
   std::atomic<const RuleList*> kept{nullptr};

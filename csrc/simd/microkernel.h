@@ -2,7 +2,7 @@
 // (blocks.cpp, multiply.cpp, the planner) must know to feed them. Those loops are compiled once,
 // and know types, tile sizes and packed layouts only from this record.
 //
-// Everything here is plain data, since it passes between files that are built with different
+// Everything here is mere data, since it passes between files that are built with different
 // flags. Strides count elements.
 #pragma once
 

@@ -181,8 +181,8 @@ struct Kernels {
   }
 };
 
-// Only plain floats have every width, since each takes long to compile. All else has this one, and
-// the next wider `packed` tile or the widest `dot` tile.
+// Only floats that are neither quantized nor paired have every width, since each takes long to
+// compile. All else has this one, and the next wider `packed` tile or the widest `dot` tile.
 template <class F>
 constexpr int kNarrow = F::kRegisters > 16 ? 3 : 2;
 

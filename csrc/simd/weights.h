@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "common/problem.h"
+#include "common/types.h"
 
 namespace gt {
 

@@ -5,7 +5,7 @@
 
 #include "common/backend.h"
 #include "common/marker.h"
-#include "common/verdict.h"
+#include "common/operator.h"
 #include "tuner/process.h"
 #include "tuner/race.h"
 
@@ -21,7 +21,7 @@ class Bench {
   virtual double wall_seconds() { return now(); }
   // Of the candidate's backend.
   [[nodiscard]] virtual Traits traits(const std::string& name) const = 0;
-  // Prepares the candidate, and checks a plain call and a scaled one.
+  // Prepares the candidate, and checks an unscaled call and a scaled one.
   virtual Finding verify(const std::string& name) = 0;
   // Checks one call. Turns take the kinds of call in order.
   virtual Finding check(const std::string& name, Index turn) = 0;

@@ -6,9 +6,7 @@
 
 #include "common/parallel.h"
 #include "common/scratch.h"
-#include "ops/gemm/backend.h"
 #include "tuner/order_check.h"
-#include "tuner/part.h"
 #include "tuner/signals.h"
 
 namespace gt {

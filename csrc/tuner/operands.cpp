@@ -1,6 +1,7 @@
 #include "tuner/operands.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "common/numbers.h"
@@ -78,6 +79,18 @@ const Problem& Rotation::copy(Index index) {
   }
   shown_ = index;
   return *problem_;
+}
+
+std::shared_ptr<Problem> part_of(const Problem& whole, double share) {
+  const Operator& op = operator_of(whole);
+  std::shared_ptr<Problem> part = op.copy(whole);
+  double left = share;
+  for (const auto& [size, unit, least] : op.cuts_of(*part)) {
+    const double wanted = static_cast<double>(*size) * left;
+    *size = std::min(*size, round_up(std::max(static_cast<Index>(std::ceil(wanted)), least), unit));
+    left = std::min(1.0, wanted / static_cast<double>(*size));
+  }
+  return part;
 }
 
 }  // namespace gt

@@ -50,4 +50,9 @@ class Rotation {
   Index turn_ = 0;
 };
 
+// A smaller problem on the same operands, for timing a default that is too slow to be run whole.
+// Its sizes multiply to about `share` of the whole's. Its work need not: causal attention's goes
+// with the square of its rows.
+std::shared_ptr<Problem> part_of(const Problem& whole, double share);
+
 }  // namespace gt

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "common/problem.h"
 #include "simd/isa.h"
 
 namespace gt {

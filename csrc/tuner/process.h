@@ -4,7 +4,7 @@
 #include <array>
 #include <vector>
 
-#include "common/problem.h"
+#include "common/types.h"
 
 namespace gt {
 

@@ -27,10 +27,9 @@ REGISTRY, FEATURES = CSRC / "simd/isa.cpp", CSRC / "simd/features.cpp"
 FAMILIES = CSRC / "simd/families"
 SOFTWARE = SUPPORT / "software"
 CHECKS = {name: SUPPORT / f"{name}_check.cpp" for name in ("kernel", "attention", "operator")}
-BACKENDS = ("backend", "backends", "blas")
 SHARED = [
     *sorted(CSRC.glob("simd/*.cpp")),
-    *sorted(path for path in CSRC.glob("ops/**/*.cpp") if path.stem not in BACKENDS),
+    *sorted(CSRC.glob("ops/**/*.cpp")),
     *(CSRC / f"{name}.cpp" for name in ("common/memory", "tuner/operands", "tuner/order_check")),
 ]
 COMMON = ["-std=c++17", "-O1", "-w", "-fopenmp", "-DGT_ROLLED", f"-I{CSRC}"]
@@ -76,7 +75,7 @@ def list_families(folder, names):
 def linked(folder, checks, objects, flags=(), compiler="c++"):
     """Each check's program, by the check's name."""
     for name, check in zip(CHECKS, checks, strict=True):
-        run(compiler, "-fopenmp", *flags, check, *objects, "-o", folder / name)
+        run(compiler, "-fopenmp", *flags, check, *objects, "-ldl", "-o", folder / name)
     return {name: folder / name for name in CHECKS}
 
 

@@ -5,45 +5,13 @@ import random
 from collections import Counter
 
 import pytest
+from support.problems import llama, problems
 
-from tuned import Problem
 from tuned.native.bridge import _native, native_of
-from tuned.operators import OPERATORS
 
 MOST_CALLS = 30_000
 """Above what the bounds of a search's loops add up to, for eight candidates."""
 BUDGET_S = 1.8
-
-
-def llama(tokens, **more):
-    return Problem.attention(tokens, tokens, 128, heads=32, kv_heads=8, causal=True, **more)
-
-
-def round_up(size, unit):
-    return -(-size // unit) * unit
-
-
-def problems(rng):
-    def size(most):
-        return round(most ** rng.random())
-
-    m, n, k, batch = size(8192), size(8192), size(8192), size(16)
-    attention = {"heads": 8, "kv_heads": 2, "batch": batch, "backward": rng.random() < 0.5}
-    int4 = {"dtype": "bfloat16", "weights": "int4", "group_size": 32}
-    conv = {"kernel_size": 3, "padding": 1, "batch": batch}
-    return [
-        Problem.mm(m, n, k, batch=batch),
-        Problem.linear(m, n, k, "float16"),
-        Problem.mm(m, n, k, "int8"),
-        Problem(op="linear", m=m, n=n, k=k, dtype="bfloat16", weights="int8"),
-        Problem(op="linear", m=m, n=round_up(n, 16), k=round_up(k, 32), **int4),
-        Problem(op="mv", m=m, n=1, k=k),
-        Problem.attention(m, n, size(256), **attention),
-        Problem.attention(m, n, size(256), causal=True, **attention),
-        llama(size(8192)),
-        Problem(op="conv1d", m=m, n=size(512), k=size(512), **conv),
-        Problem(op="conv2d", m=size(256), n=size(512), k=size(512), width=size(256), **conv),
-    ]
 
 
 ODD = (0, -1, 1e-320, 1e300, math.inf, math.nan)
@@ -119,10 +87,6 @@ class MadeUp(_native.Bench):
     def search(self, flops):
         names = [name for name in self.seconds if name != "default"]
         return _native.search(self, flops, names, BUDGET_S, 1.03, False, 0)
-
-
-def test_the_sweep_has_every_operator():
-    assert {each.operator for each in problems(random.Random(0))} >= set(OPERATORS.values())
 
 
 @pytest.mark.parametrize("times", TIMES)

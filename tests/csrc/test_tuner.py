@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from support.views import problems
 
 from tuned import Problem
-from tuned.native.bridge import _native, gemm_of, libraries_of
+from tuned.native.bridge import _native, libraries_of, native_of
 from tuned.orders import Tune
 from tuned.results import Candidate, Mode
 from tuned.worker.cpu import CpuTuner
@@ -37,7 +37,7 @@ def verdicts(problem, libraries, names, threads=2):
 @given(problems())
 def test_every_candidate_passes_on_every_view(problem):
     libraries = dict(zip(["openblas"], OPENBLAS, strict=False))
-    names = _native.candidate_names(gemm_of(problem), 1, libraries_of(libraries), [], True)
+    names = _native.candidate_names(native_of(problem), 1, libraries_of(libraries), [], True)
     found = verdicts(problem, libraries, names, threads=1)
     assert {n: v for n, v in found.items() if v[0] not in ("ok", "unsupported")} == {}
     assert found[names[0]][0] == "ok"

@@ -13,7 +13,7 @@ PRELUDE = """
 import json, random, torch
 from tuned import Problem
 from tuned.native import gpus
-from tuned.native.bridge import _native, gemm_of
+from tuned.native.bridge import _native, native_of
 from tuned.orders import Check
 from tuned.problem import View
 from tuned.results import Mode

@@ -68,7 +68,7 @@ def test_the_real_library_takes_our_descriptions_and_configs(site):
     front = compile_library(SUPPORT / "without_driver.c", site.folder / "front.so", *real)
     site.python(f"""
         from tuned import Problem
-        from tuned.native.bridge import _native, gemm_of
+        from tuned.native.bridge import _native, native_of
 
         _native.load_cublaslt("{front}")
         name = "Gemm_Cublaslt_id_6_tile_15_stages_7_splitk_4_red_2"
@@ -78,9 +78,11 @@ def test_the_real_library_takes_our_descriptions_and_configs(site):
             Problem.mm(8, 16, 24, "tf32", batch=2),
             Problem.linear(1, 16, 24, "float64", bias=True),
         ):
-            options = _native.Options(0, 2**20, 7, True, _native.Activation.gelu)
-            assert len(_native.Matmul(gemm_of(problem), "", options, [256] * 6).heuristic(8)) == 1
-            assert _native.GpuKernel(gemm_of(problem), name, options, [256] * 6, None)
+            options = _native.Options(
+                device=0, workspace_bytes=2**20, reductions=7, fast_accumulation=True,
+                activation=_native.Activation.gelu)
+            assert len(_native.Matmul(native_of(problem), "", options, [256] * 6).heuristic(8)) == 1
+            assert _native.GpuKernel(native_of(problem), name, options, [256] * 6, None)
             for bad in ("", name[:-1], name + "x", name + "9" * 9, name.replace("_4_", "_04_")):
                 assert not _native.is_cublaslts(bad), bad
     """)

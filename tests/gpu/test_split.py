@@ -78,12 +78,14 @@ def test_a_split_is_refused_at_exactly_the_sizes_that_it_gets_wrong(site):
         import torch
         from tuned import Problem
         from tuned.native import gpus
-        from tuned.native.bridge import _native, gemm_of
+        from tuned.native.bridge import _native, native_of
 
         gpus.environment_of(0)
-        options = _native.Options(0, 2**20, 7, False, _native.Activation.none)
+        options = _native.Options(
+                device=0, workspace_bytes=2**20, reductions=7, fast_accumulation=False,
+                activation=_native.Activation.none)
         for k in range(4097, 8193):
-            gemm = gemm_of(Problem.mm(8, 16, k, "float16", a_strides=(1, 8)))
+            gemm = native_of(Problem.mm(8, 16, k, "float16", a_strides=(1, 8)))
             try:
                 _native.GpuKernel(gemm, "{config(12)}", options, [256] * 6, None)
             except _native.Refusal:

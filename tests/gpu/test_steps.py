@@ -6,7 +6,7 @@ from support.gpu import Fault
 from support.gpu.programs import run
 
 from tuned import Problem
-from tuned.native.bridge import _native, gemm_of
+from tuned.native.bridge import _native, native_of
 
 slow = pytest.mark.slow
 ODD = Problem.linear(21, 35, 16, "bfloat16")
@@ -38,11 +38,11 @@ def tune(site, problem):
     ],
 )
 def test_only_steps_that_could_help_are_tried(problem, ways):
-    assert _native.variants_for(gemm_of(problem)) == ways
+    assert _native.variants_for(native_of(problem)) == ways
 
 
 def test_a_large_problem_is_padded_in_panels_within_the_cap():
-    ways = _native.variants_for(gemm_of(Problem.linear(32768, 50257, 768, "bfloat16")))
+    ways = _native.variants_for(native_of(Problem.linear(32768, 50257, 768, "bfloat16")))
     panels = [way.split("+")[0] for way in ways if way]
     assert len(panels) == 4 and "align+" not in ways
     for panel in panels:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support.winners import assert_as_accurate, hooked, outcome_of, stock, with_winners
 
 import tuned
-from tuned.native.bridge import INT4_PACKINGS
+from tuned.operators.gemm.native import INT4_PACKINGS
 
 DTYPES = st.sampled_from([torch.float32, torch.bfloat16, torch.float16])
 ROWS = st.one_of(st.integers(1, 5), st.integers(1, 70))
@@ -129,7 +129,7 @@ def test_what_pytorch_refuses_it_still_refuses():
 
 IN_ANOTHER_LAYOUT = """
 import torch, tuned
-from tuned.native.bridge import int4_packing
+from tuned.operators.gemm.native import int4_packing
 
 values, both = torch.randint(0, 16, (208, 256), dtype=torch.int32), torch.rand(4, 208, 2)
 packed, x = torch._convert_weight_to_int4pack_for_cpu(values, 1), torch.randn(3, 256)

@@ -22,8 +22,8 @@ using namespace gt;
 
 namespace {
 
-Attention problem_of(DType dtype, Sizes sizes, Index kv_heads, Index group, bool backward) {
-  Attention call{{dtype, sizes[0], sizes[1], sizes[2], sizes[3], Op::attention}};
+Attention problem_of(DType dtype, Axes sizes, Index kv_heads, Index group, bool backward) {
+  Attention call{{dtype}, sizes[0], sizes[1], sizes[2], sizes[3]};
   call.heads = kv_heads * group;
   call.kv_heads = kv_heads;
   call.backward = backward;
@@ -53,7 +53,7 @@ Outcome run(const Isa& isa, const attention::Plan& plan, Attention call, int thr
   start_case(name_of(plan), call, threads);
   lay_out(call, false);
   const Operands operands(call, kind == CallKind::unscaled ? Flush::end : Flush::start);
-  call = as_attention(operands.problem());
+  call = as<Attention>(operands.problem());
   const auto reference = attention_operator().reference_for(call);
   reference->prepare(call, kind);
   ExactScratch scratch;
@@ -76,8 +76,8 @@ Outcome run(const Isa& isa, const attention::Plan& plan, Attention call, int thr
 }
 
 Attention random_problem(bool backward) {
-  const Sizes sizes{size_up_to(2), size_up_to(pick({6, 40, 150})), size_up_to(pick({40, 300})),
-                    pick<Index>({size_up_to(40), 16, 32, 64})};
+  const Axes sizes{size_up_to(2), size_up_to(pick({6, 40, 150})), size_up_to(pick({40, 300})),
+                   pick<Index>({size_up_to(40), 16, 32, 64})};
   Attention call = problem_of(pick({DType::float32, DType::bfloat16, DType::float16}), sizes,
                               size_up_to(2), size_up_to(5), backward);
   call.causal = pick({false, true});
@@ -112,26 +112,26 @@ void check_order(const Isa& isa, int cases) {
 void check_threads(const Isa& isa) {
   const attention::Plan by_lanes{true, 2, 128, 64, 64, true};
   const attention::Plan by_rows{false, 4, 32, 128, 64, true};
-  const auto plain = CallKind::unscaled;
+  const auto kind = CallKind::unscaled;
   for (const int threads : {2, 7, 64}) {
     for (const auto& [plan, call] :
          {std::pair{by_rows, problem_of(DType::float32, {1, 1, 8200, 64}, 1, 4, false)},
           std::pair{by_lanes, problem_of(DType::bfloat16, {1, 40, 4100, 32}, 1, 2, false)},
           std::pair{by_lanes, problem_of(DType::float32, {2, 300, 300, 32}, 3, 1, false)},
           std::pair{by_lanes, problem_of(DType::float32, {1, 700, 300, 32}, 1, 3, true)}}) {
-      const Outcome shared = run(isa, plan, call, threads, plain);
-      const Outcome alone = run(isa, plan, call, 1, plain);
+      const Outcome shared = run(isa, plan, call, threads, kind);
+      const Outcome alone = run(isa, plan, call, 1, kind);
       require(shared.scratch_bytes > alone.scratch_bytes * std::min(threads, 16) * 0.4,
               "few threads have work");
       omp_set_max_active_levels(0);  // one thread now runs every part, in order
-      require(run(isa, plan, call, threads, plain).outputs == shared.outputs, "other bits");
+      require(run(isa, plan, call, threads, kind).outputs == shared.outputs, "other bits");
       omp_set_max_active_levels(1);
     }
   }
   for (const bool backward : {false, true}) {
     const auto bytes_at = [&](Index length) {
       const Attention call = problem_of(DType::float32, {1, length, length, 8}, 1, 1, backward);
-      return run(isa, by_lanes, call, 2, plain).scratch_bytes;
+      return run(isa, by_lanes, call, 2, kind).scratch_bytes;
     };
     require(bytes_at(2048) <= 2 * bytes_at(1024), "memory grows faster than the length");
   }

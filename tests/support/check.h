@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "common/scratch.h"
+#include "ops/gemm/plan.h"
+#include "ops/operators.h"
 #include "simd/isa.h"
 
 namespace gt {
@@ -28,7 +30,8 @@ inline void require(bool holds, const char* otherwise) {
 inline void start_case(const std::string& plan, const Problem& problem, int threads) {
   current_case = plan + " on " + std::to_string(threads) + " threads, dtype " +
                  std::to_string(static_cast<int>(problem.dtype)) + ", sizes";
-  for (const Index size : problem.sizes()) current_case += " " + std::to_string(size);
+  for (const Index size : operator_of(problem).axes_of(problem))
+    current_case += " " + std::to_string(size);
 }
 
 template <class T>

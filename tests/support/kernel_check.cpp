@@ -38,9 +38,9 @@ View random_view(Index batch, Index rows, Index cols, bool input) {
 }
 
 // Random values in the places that `view` names.
-class Operand {
+class Matrices {
  public:
-  Operand(const Gemm& gemm, View& view, Index rows, Index cols)
+  Matrices(const Gemm& gemm, View& view, Index rows, Index cols)
       : bytes(view.extent(gemm.batch, rows, cols) * size_of(gemm.dtype), kNan),
         dtype_(gemm.dtype),
         view_(view),
@@ -188,7 +188,7 @@ class Case {
   Gemm gemm;
 
  private:
-  Bytes checked(const Isa& isa, const Plan& plan, const Gemm& call, int threads, Operand& added) {
+  Bytes checked(const Isa& isa, const Plan& plan, const Gemm& call, int threads, Matrices& added) {
     start_case(name_of(plan), call, threads);
     const std::vector<double> c = added.values();
     ExactScratch scratch;
@@ -210,12 +210,12 @@ class Case {
     return bits;
   }
 
-  Operand a_, b_, c_, d_;
+  Matrices a_, b_, c_, d_;
   std::vector<double> product_, magnitude_;
 };
 
 Gemm random_problem(DType dtype, Index k) {
-  Gemm gemm{{dtype, pick({1, 1, 3}), size_up_to(40), size_up_to(170), k}};
+  Gemm gemm{{dtype}, pick({1, 1, 3}), size_up_to(40), size_up_to(170), k};
   gemm.a = random_view(gemm.batch, gemm.m, gemm.k, true);
   gemm.b = random_view(gemm.batch, gemm.k, gemm.n, true);
   gemm.c = pick({0, 1}) ? View{nullptr, 0, 0, 1} : random_view(gemm.batch, gemm.m, gemm.n, true);
@@ -287,7 +287,7 @@ Bytes run_serially(Case& one, const Isa& isa, const Plan& plan, int threads) {
 }
 
 void check_threads(const Isa& isa) {
-  Gemm gemm{{DType::float32, 3, 45, 200, 330}};
+  Gemm gemm{{DType::float32}, 3, 45, 200, 330};
   gemm.a = {nullptr, gemm.m * gemm.k, 1, gemm.m};  // by columns, so that it is always packed
   gemm.b = {nullptr, gemm.k * gemm.n, gemm.n, 1};
   gemm.c = gemm.d = {nullptr, gemm.m * gemm.n, gemm.n, 1};
@@ -339,7 +339,7 @@ void check_scratch(const Isa& isa) {
   constexpr Index kMegabyte = 1 << 20;
   for (const int threads : {4, 64, 256}) {
     for (const Index rows : {1, 64, 4096, 65536}) {
-      Gemm gemm{{DType::float32, 1, rows, 16384, 8192}};
+      Gemm gemm{{DType::float32}, 1, rows, 16384, 8192};
       gemm.a = {nullptr, 0, gemm.k, 1};
       gemm.b = {nullptr, 0, 1, gemm.k};
       gemm.d = {nullptr, 0, gemm.n, 1};

@@ -45,9 +45,9 @@ std::uint64_t run_any_plan(const Isa& isa, const Problem& layout) {
   reference->prepare(*call, CallKind::unscaled);
   ExactScratch scratch;
   if (call->op == Op::conv) {
-    conv::convolve(isa, plan, as_conv(*call), threads, scratch);
+    conv::convolve(isa, plan, as<Conv>(*call), threads, scratch);
   } else {
-    multiply(isa, plan.multiply, as_gemm(*call), threads, scratch);
+    multiply(isa, plan.multiply, as<Gemm>(*call), threads, scratch);
   }
   const std::uint64_t digest = digest_of_outputs(*call);
   const Finding finding = reference->check(*call, CallKind::unscaled);
@@ -67,8 +67,11 @@ View random_view(Index rows, Index cols) {
 }
 
 Gemm quantized(int kind) {
-  Gemm gemm{{pick({DType::float32, DType::bfloat16, DType::float16}), 1, size_up_to(pick({5, 40})),
-             size_up_to(170), size_up_to(pick({70, 600}))}};
+  Gemm gemm{{pick({DType::float32, DType::bfloat16, DType::float16})},
+            1,
+            size_up_to(pick({5, 40})),
+            size_up_to(170),
+            size_up_to(pick({70, 600}))};
   if (kind == 0) {
     gemm.dtype = pick({DType::int8, DType::uint8});
     gemm.a = random_view(gemm.m, gemm.k);
@@ -92,27 +95,28 @@ Gemm quantized(int kind) {
 
 Conv convolution() {
   const bool is_pointwise = pick({false, false, false, true});
-  const auto axis = [&] {
-    return is_pointwise
-               ? Axis{}
-               : Axis{pick({1, 2, 3, 3, 9}), pick({1, 1, 2, 4}), pick({0, 1, 5}), pick({1, 1, 2})};
+  const auto window = [&] {
+    return is_pointwise ? Window{}
+                        : Window{pick({1, 2, 3, 3, 9}), pick({1, 1, 2, 4}), pick({0, 1, 5}),
+                                 pick({1, 1, 2})};
   };
-  Conv call{{static_cast<DType>(random_bits() % 4), pick({1, 1, 3}), 0, size_up_to(50),
-             size_up_to(pick({4, 20})), Op::conv},
-            pick({1, 2, 2})};
-  const auto size = [](const Axis& of, Index most) {
+  Conv call{{static_cast<DType>(random_bits() % 4)}, pick({1, 1, 3})};
+  call.out_channels = size_up_to(50);
+  call.in_channels = size_up_to(pick({4, 20}));
+  call.dims = pick({1, 2, 2});
+  const auto size = [](const Window& of, Index most) {
     return std::max<Index>(of.shortest() - 1, 0) + size_up_to(most);
   };
-  call.down = axis();
-  call.m = size(call.down, call.dims == 1 ? 300 : 14);
-  if (call.dims == 2) call.width = size(call.across = axis(), 20);
+  call.down = window();
+  call.height = size(call.down, call.dims == 1 ? 300 : 14);
+  if (call.dims == 2) call.width = size(call.across = window(), 20);
   call.has_bias = pick({false, true});
   call.input_last = pick({false, true});
   call.weight_last = call.dims == 2 && pick({false, true});
   lay_out(call);
   if (pick({false, false, true})) {  // a slice of a larger input
-    call.input =
-        Images::dense(call.k + 1, call.m + 2, call.width + (call.dims - 1), call.input_last);
+    call.input = Images::dense(call.in_channels + 1, call.height + 2, call.width + (call.dims - 1),
+                               call.input_last);
   }
   return call;
 }
@@ -145,7 +149,7 @@ void check_extremes(const Isa& isa) {
   for (const int left : {-128, 127, 255}) {
     for (const int right : {-128, 127}) {
       for (const Method method : {Method::dot, Method::packed}) {
-        Gemm gemm{{left > 127 ? DType::uint8 : DType::int8, 1, 3, 2, kDepth}};
+        Gemm gemm{{left > 127 ? DType::uint8 : DType::int8}, 1, 3, 2, kDepth};
         Bytes a(gemm.m * kDepth, left);
         Bytes b(gemm.n * kDepth, right);
         std::vector<Int32> d(gemm.m * gemm.n);

@@ -21,11 +21,8 @@ std::atomic<Index> wide_recomputed{0};
 // Eight of the widths share a wide bucket, which they soon crowd.
 Gemm gemm_of(Index turn) {
   const View by_rows{nullptr, 0, kSide, 1};
-  return {{DType::float32, 1, 1 + turn % kMostRows, kSide - turn % 11, kSide},
-          by_rows,
-          by_rows,
-          {},
-          by_rows};
+  const Index rows = 1 + turn % kMostRows;
+  return {{DType::float32}, 1, rows, kSide - turn % 11, kSide, by_rows, by_rows, {}, by_rows};
 }
 
 // As a checkpoint does, whose second pass must find the rule of its first.
@@ -38,7 +35,8 @@ void keep_recomputing() {
     router_api().count_default(first, gemm);
     std::this_thread::sleep_for(std::chrono::milliseconds(30));
     if (router_api().find(gemm, Mode{}, false).rule != first.rule) ++wrong;
-    if (first.rule != nullptr && first.slot->low[2] != first.slot->key.high[2]) ++wide_recomputed;
+    if (first.rule != nullptr && first.slot->low[Gemm::kN] != first.slot->key.high[Gemm::kN])
+      ++wide_recomputed;
     use_generation(before);
   }
 }

@@ -8,27 +8,35 @@ Any size may be a range, as in 1..512x3072x768.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tuned.buckets import Range
 from tuned.errors import BadInput
 from tuned.formats import cells
 from tuned.formats.grammar import Defaults, Findings, by_line
+from tuned.operators import EVERY_OPERATOR
+from tuned.operators.description import Spelling
 from tuned.problem import Problem, Sizes
 
 _SIZE = r"([-+]?\d{1,30}(?:\.\.[-+]?\d{1,30})?)"
 _SIZES = r"\s*[xX*\N{MULTIPLICATION SIGN}]\s*".join([_SIZE] * 3)
 SHAPE = re.compile(rf"\s*{_SIZES}\s*")
 _LINE = re.compile(rf"(?:([a-z]\w*) )?{_SIZES}(?: (.*))?")
-_NOTE = re.compile(
-    r"(batch|to|aligned to|heads|kv[_-]heads|mask|weights|group[_-]size|width|kernel[_-]size"
-    r"|stride|padding|dilation|channels[_-]last(?= (?:both|input|weight)\b)) (\S+)|(\S+)"
+_SPELLINGS = {name: how for each in EVERY_OPERATOR for name, how in each.spellings.items()}
+_TELLTALES = {op: words for each in EVERY_OPERATOR for op, words in each.telltales.items()}
+_WITH_VALUES = "|".join(
+    name.replace("_", "[_-]") + r"(?= (?:both|input|weight)\b)" * (how == "layout")
+    for name, how in _SPELLINGS.items()
+    if how != "switch"
 )
-_OWN_WORDS = {
-    "attention": r"heads \d",
-    "linear": r"weights int[48]",
-    **dict.fromkeys(("conv1d", "conv2d"), r"(kernel[_-]size|width) \d"),
+_NOTE = re.compile(rf"(batch|to|aligned to|{_WITH_VALUES}) (\S+)|(\S+)")
+_READERS: dict[Spelling, Callable[[str, str], object]] = {
+    "switch": lambda word, value: True,
+    "size": cells.size,
+    "pair": cells.pair,
+    "word": lambda word, value: value,
+    "layout": lambda word, value: cells.channels_last(word, value or "both"),
 }
 
 
@@ -42,7 +50,7 @@ def is_shape(line: str) -> bool:
     parts = _parts(line)
     if parts is None:
         return False
-    if parts[1] in _OWN_WORDS and re.search(_OWN_WORDS[parts[1]], parts[5] or ""):
+    if parts[1] in _TELLTALES and re.search(_TELLTALES[parts[1]], parts[5] or ""):
         return True
     return cells.names_a_type(parts[5].split()[0]) if parts[5] else not parts[1]
 
@@ -80,16 +88,10 @@ def _note(word: str, value: str) -> tuple[str, object]:
             return "alignment", cells.size("alignment", value)
         case "to":
             return "out_dtype", cells.dtype("the output", value)
-        case "bias" | "causal" | "backward":
+        case "bias":
             return word, True
-        case "heads" | "kv_heads" | "group_size" | "width":
-            return field, cells.size(word, value)
-        case "mask" | "weights":
-            return word, value
-        case "kernel_size" | "stride" | "padding" | "dilation":
-            return field, cells.pair(word, value)
-        case "channels_last":
-            return field, cells.channels_last(word, value or "both")
+        case _ if field in _SPELLINGS:
+            return field, _READERS[_SPELLINGS[field]](word, value)
         case "rowwise":
             return "scaling", "row"
         case "strided":

@@ -20,10 +20,11 @@ from tuned.native.bridge import (
     _native,
     libraries_of,
     native_of,
+    native_span,
     problem_of,
+    sizes_of,
 )
 from tuned.native.gpus import Workspaces
-from tuned.problem import Sizes
 from tuned.protocol import Judged, Miss, Rule
 from tuned.results import DEFAULT, REDUCTIONS, Live, Mode, Span
 
@@ -51,15 +52,13 @@ def _gpu_code(rule: Rule, names: list[str], gpu: int) -> _native.Code | None:
         return None
 
 
-def _native_span(span: Span | None) -> _native.Span | None:
-    return _native.Span(span.low, span.high) if span else None
-
-
 def _native_rule(rule: Rule, gpu: int, libraries: dict[str, str]) -> _native.Rule:
     mode, trials = rule.mode, list(rule.trials.names) if rule.trials else []
     is_untimed = rule.trials and not (rule.trials.raced or rule.live)
     # A GPU's events cannot see what a winner saves the host.
     gains_on_host = gpu != CPU and rule.winner != DEFAULT and rule.speedup < rule.margin
+    # An earlier release may have given a user's library a range, which nothing has verified.
+    covers = None if rule.winner in libraries else rule.covers
     return _native.Rule(
         key=rule.key,
         problem=native_of(rule.problem),
@@ -76,9 +75,8 @@ def _native_rule(rule: Rule, gpu: int, libraries: dict[str, str]) -> _native.Rul
         winner=None if rule.winner == DEFAULT else rule.winner,
         speedup=rule.speedup,
         seconds=None if is_untimed else rule.best_us / 1e6,
-        # An earlier release may have given a user's library a range, which nothing has verified.
-        covers=None if rule.winner in libraries else _native_span(rule.covers),
-        bucket=_native_span(rule.bucket),
+        covers=native_span(rule.problem, covers) if covers else None,
+        bucket=native_span(rule.problem, rule.bucket) if rule.bucket else None,
         trials=trials,
         margin=rule.margin if rule.margin and not gains_on_host else None,
         created=rule.created or 0,
@@ -88,8 +86,9 @@ def _native_rule(rule: Rule, gpu: int, libraries: dict[str, str]) -> _native.Rul
 
 def miss_of(tally: _native.Tally, workspaces: Workspaces | None = None) -> Miss:
     """A GPU's needs its workspaces."""
-    seen = tally.mode
-    bucket = Span(Sizes(*tally.low), Sizes(*tally.high), keeps_strides=seen.gpu != CPU)
+    problem, seen = problem_of(tally), tally.mode
+    low, high = sizes_of(problem, tally.low), sizes_of(problem, tally.high)
+    bucket = Span(low, high, keeps_strides=seen.gpu != CPU)
     if workspaces is None:
         mode = Mode(
             seen.threads, PRECISIONS[seen.precision], seen.onednn, reproducible=seen.reproducible
@@ -102,7 +101,7 @@ def miss_of(tally: _native.Tally, workspaces: Workspaces | None = None) -> Miss:
             fast_accumulation=seen.fast_accumulation,
         )
     return Miss(
-        problem=problem_of(tally),
+        problem=problem,
         mode=mode,
         bucket=bucket if seen.gpu == CPU or bucket.low != bucket.high else None,
         calls=tally.missed_calls,

@@ -47,12 +47,12 @@ class CpuVerifier(Tuner):
 
     def bench(self, order: Tune | Check, problem: Problem, rotation_bytes: int) -> _native.Bench:
         return _native.cpu_bench(
-            _native_for(order, problem),
-            self.threads_for(order),
-            rotation_bytes,
-            _libraries(order),
-            self.baseline_for(order),
-            self.marker,
+            problem=_native_for(order, problem),
+            threads=self.threads_for(order),
+            rotation_bytes=rotation_bytes,
+            libraries=_libraries(order),
+            baseline=self.baseline_for(order),
+            marker=self.marker,
         )
 
     def candidates(self, order: Tune, bench: _native.Bench) -> list[str]:

@@ -1,4 +1,4 @@
-// The GPU's instructions that C++ cannot spell. All other files here are plain enough to be
+// The GPU's instructions that C++ cannot spell. All other files here are simple enough to be
 // compiled for the host as well, which is how they are tested without a GPU.
 #pragma once
 

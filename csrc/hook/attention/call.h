@@ -37,7 +37,7 @@ inline std::optional<Bypass> describe_mask(const Tensor& mask, Attention& to) {
   const auto dtype = dtype_of(mask.scalar_type());
   if (!dtype || (dtype != to.dtype && dtype != DType::float32)) return Bypass::dtype;
   if (mask.dim() != 2 && mask.dim() != 4) return Bypass::shape;
-  const Sizes full{to.batch, to.heads, to.m, to.n};
+  const Sizes full{to.batch, to.heads, to.queries, to.keys};
   Sizes strides{};
   for (Index axis = 0, place = 4 - mask.dim(); place < 4; ++axis, ++place) {
     if (mask.sizes()[axis] == 1) continue;
@@ -46,7 +46,7 @@ inline std::optional<Bypass> describe_mask(const Tensor& mask, Attention& to) {
   }
   if (strides[3] > 1) return Bypass::layout;
   to.masking = strides[2] == 0 ? Masking::keys : Masking::full;
-  if (strides[3] == 0 && to.n > 1) to.masking = Masking::queries;
+  if (strides[3] == 0 && to.keys > 1) to.masking = Masking::queries;
   to.mask_dtype = *dtype;
   to.mask = {const_cast<void*>(mask.const_data_ptr()), strides[0], strides[1], strides[2]};
   return std::nullopt;
@@ -68,13 +68,13 @@ inline std::optional<Bypass> describe(const AttentionCall& call, Attention& to) 
     if (const auto reason = refusal_of(*tensor, wanted, type)) return reason;
     if (!has_contiguous_rows(*tensor)) return Bypass::layout;
   }
-  to = {{*dtype, sizes[0], sizes[2], of_keys[2], sizes[3], Op::attention}, sizes[1], of_keys[1]};
-  if (to.heads % to.kv_heads != 0 || to.heads > kMostHeads || to.k > kLargestHead ||
-      std::max({to.batch, to.m, to.n}) > kMostTokens) {
+  to = {{*dtype}, sizes[0], sizes[2], of_keys[2], sizes[3], sizes[1], of_keys[1]};
+  if (to.heads % to.kv_heads != 0 || to.heads > kMostHeads || to.head_size > kLargestHead ||
+      std::max({to.batch, to.queries, to.keys}) > kMostTokens) {
     return Bypass::shape;
   }
   to.causal = call.causal;
-  to.scale = call.scale.value_or(1 / std::sqrt(static_cast<double>(to.k)));
+  to.scale = call.scale.value_or(1 / std::sqrt(static_cast<double>(to.head_size)));
   // PyTorch scales the -inf that `causal` writes, so there a scale of 0 or less gives NaN.
   const auto scale = static_cast<float>(to.scale);
   if (call.dropout != 0 || !std::isfinite(scale) || (to.causal && !(scale > 0))) {

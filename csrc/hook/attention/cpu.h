@@ -26,8 +26,9 @@ struct CpuAttention : OnCpu {
     }
     const auto tuned = [&](const Route& route, int threads) -> std::optional<decltype(previous())> {
       Tensor out = at::native::empty_like(query, query.scalar_type(), at::kStrided, query.device());
-      Tensor logsumexp = at::detail::empty_strided_cpu(
-          {call.batch, call.heads, call.m}, {call.m * call.heads, 1, call.heads}, at::kFloat);
+      Tensor logsumexp =
+          at::detail::empty_strided_cpu({call.batch, call.heads, call.queries},
+                                        {call.queries * call.heads, 1, call.heads}, at::kFloat);
       call.out = heads_of(out);
       call.logsumexp = heads_of(logsumexp);
       if (!has_contiguous_rows(out)) {

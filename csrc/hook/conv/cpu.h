@@ -60,8 +60,8 @@ class CpuConv : public OnCpu {
             c10::fromIntArrayRefSlow(padding), c10::fromIntArrayRefSlow(dilation), false,
             c10::fromIntArrayRefSlow(output_padding), 1, std::nullopt);
       });
-      call.out = Images::dense(call.n, call.out_rows(), call.out_cols(), channels_last);
-      const Sizes sizes{call.batch, call.n, call.out_rows(), call.out_cols()};
+      call.out = Images::dense(call.out_channels, call.out_rows(), call.out_cols(), channels_last);
+      const Sizes sizes{call.batch, call.out_channels, call.out_rows(), call.out_cols()};
       const Sizes strides{call.out.batch, call.out.channel, call.out.row, call.out.col};
       Tensor out = at::detail::empty_strided_cpu(at::IntArrayRef(sizes).slice(0, 2 + call.dims),
                                                  at::IntArrayRef(strides).slice(0, 2 + call.dims),
@@ -110,26 +110,25 @@ class CpuConv : public OnCpu {
     const auto sizes = input.sizes();
     const auto strides = input.strides();
     const bool is_flat = input.dim() == 3;
-    call = {{*dtype, sizes[0], sizes[2], weight.sizes()[0], sizes[1], Op::conv},
-            is_flat ? 1 : 2,
-            is_flat ? 1 : sizes[3]};
-    if (weight.sizes()[1] != call.k ||
-        std::max({call.batch, call.m, call.n, call.k, call.width}) > kLargestImage) {
+    call = {{*dtype}, sizes[0], sizes[2], is_flat ? 1 : sizes[3], weight.sizes()[0], sizes[1]};
+    call.dims = is_flat ? 1 : 2;
+    if (weight.sizes()[1] != call.in_channels || std::ranges::max(call.axes()) > kLargestImage) {
       return Bypass::shape;
     }
     call.down.kernel = weight.sizes()[2];
     call.across.kernel = is_flat ? 1 : weight.sizes()[3];
     call.input = {address_of(input), strides[0], strides[1], strides[2], is_flat ? 1 : strides[3]};
-    call.input_last = call.k > 1 && strides[1] == 1 && call.m * call.width > 1;
+    call.input_last = call.in_channels > 1 && strides[1] == 1 && call.height * call.width > 1;
     call.weight_last = !weight.is_contiguous();
     if (call.weight_last && (is_flat || !weight.is_contiguous(at::MemoryFormat::ChannelsLast)))
       return Bypass::layout;
     if (!call.input_last && strides.back() != 1 && sizes.back() != 1) return Bypass::layout;
-    call.weight = Images::dense(call.k, call.down.kernel, call.across.kernel, call.weight_last);
+    call.weight =
+        Images::dense(call.in_channels, call.down.kernel, call.across.kernel, call.weight_last);
     call.weight.data = address_of(weight);
     call.has_bias = bias && bias->defined();
     if (!call.has_bias) return std::nullopt;
-    const auto reason = refusal_of(*bias, {call.n}, input.scalar_type(), true);
+    const auto reason = refusal_of(*bias, {call.out_channels}, input.scalar_type(), true);
     if (!reason) call.bias = address_of(*bias);
     return reason;
   }
@@ -140,13 +139,13 @@ class CpuConv : public OnCpu {
     for (const at::IntArrayRef each : {stride, padding, dilation}) {
       if (each.size() != 1 && std::ssize(each) != call.dims) return false;
     }
-    const auto read = [](Axis& axis, Index size, Index step, Index pad, Index spread) {
+    const auto read = [](Window& axis, Index size, Index step, Index pad, Index spread) {
       axis = {axis.kernel, step, pad, spread};
       return axis.kernel <= kLargestKernel && step >= 1 && step <= kLargestStride && pad >= 0 &&
              pad < kLargestKernel && spread >= 1 && spread <= kLargestDilation &&
              size >= axis.shortest();
     };
-    return read(call.down, call.m, stride.front(), padding.front(), dilation.front()) &&
+    return read(call.down, call.height, stride.front(), padding.front(), dilation.front()) &&
            (call.dims == 1 ||
             read(call.across, call.width, stride.back(), padding.back(), dilation.back()));
   }

@@ -13,8 +13,6 @@ namespace gt {
 
 using at::Scalar;
 
-constexpr Index kLargestSize = Index{1} << 30;
-
 // out = beta * addend + alpha * a @ b, on tensors of `dims` dimensions.
 struct Call {
   int dims;

@@ -18,7 +18,7 @@ bool backward(const Isa& isa, const Plan& plan, const Attention& call, int threa
 
 // False for a backward pass whose sums over the keys leave no room, even on one thread.
 inline bool fits_scratch(const Attention& call) {
-  const Index sums = 2 * call.n * round_up(call.k * Index{sizeof(float)}, kCacheLine);
+  const Index sums = 2 * call.keys * round_up(call.head_size * Index{sizeof(float)}, kCacheLine);
   return !call.backward || sums <= most_scratch_bytes(1) / 2;
 }
 

@@ -1,8 +1,8 @@
-#include "ops/attention/backend.h"
-
+// Our own kernels as a backend. A candidate's name is its plan's.
 #include <algorithm>
 
 #include "ops/attention/attend.h"
+#include "ops/attention/description.h"
 #include "ops/order.h"
 #include "ops/planned.h"
 
@@ -41,7 +41,7 @@ Plans in_order() {
 // The likeliest first.
 Plans in_float32(const Attention& call) {
   const int width = best_isa().attention_steps().width;
-  const Index rows = call.m * call.group_size();
+  const Index rows = call.queries * call.group_size();
   if (call.backward || rows > 32) return by_lanes(width);
   if (rows <= 4) return by_rows(width);
   Plans plans = by_rows(width);
@@ -58,7 +58,7 @@ class Attending final : public Kernel {
   static constexpr auto plan_named = attention::plan_named;
 
   static Plans plans_for(const Problem& problem, const Wish& /*wish*/) {
-    const Attention& call = as_attention(problem);
+    const Attention& call = as<Attention>(problem);
     if (call.reproducible) return in_order();
     const bool has_pairs =
         best_isa().attention_in_pairs != nullptr && !call.backward && call.dtype == DType::bfloat16;
@@ -72,12 +72,13 @@ class Attending final : public Kernel {
 
   explicit Attending(const attention::Plan& plan) : plan_(plan) {}
   [[nodiscard]] bool supports(const Problem& problem) const override {
-    const Sizes sizes = problem.sizes();
-    return problem.op == kOp && *std::min_element(sizes.begin(), sizes.end()) > 0 &&
-           attention::fits_scratch(as_attention(problem));
+    if (problem.op != kOp) return false;
+    const Attention& call = as<Attention>(problem);
+    return std::min({call.batch, call.queries, call.keys, call.head_size}) > 0 &&
+           attention::fits_scratch(call);
   }
   void run(const Problem& problem, int threads, Scratch& scratch) const override {
-    if (!attention::attend(best_isa(), plan_, as_attention(problem), threads, scratch)) {
+    if (!attention::attend(best_isa(), plan_, as<Attention>(problem), threads, scratch)) {
       throw NotFinite();
     }
   }

@@ -8,7 +8,7 @@ namespace gt::attention {
 namespace {
 
 // A task's sums: a row for each key's gradient, then one for each value's.
-Index sums_size(const Layout& layout) { return 2 * layout.call.n * layout.padded; }
+Index sums_size(const Layout& layout) { return 2 * layout.call.keys * layout.padded; }
 
 class KeyGradients {
  protected:
@@ -67,8 +67,8 @@ class Backward : KeyGradients {
       if (!take_rows({group, index}, then)) return false;
     }
     if (task % parts == 0 && !block_.are_unseen_keys_tame()) return false;
-    for (Index first = 0; parts == 1 && first < call_.n; first += layout_.block_keys) {
-      const Range keys{first, std::min(layout_.block_keys, call_.n - first)};
+    for (Index first = 0; parts == 1 && first < call_.keys; first += layout_.block_keys) {
+      const Range keys{first, std::min(layout_.block_keys, call_.keys - first)};
       if (!write(call_.grad_key, key_sums(first), keys) ||
           !write(call_.grad_value, value_sums(first), keys)) {
         return false;
@@ -84,7 +84,7 @@ class Backward : KeyGradients {
   };
 
   float* key_sums(Index key) { return sums_ + key * layout_.padded; }
-  float* value_sums(Index key) { return key_sums(call_.n + key); }
+  float* value_sums(Index key) { return key_sums(call_.keys + key); }
 
   void load_rows() {
     const Range all = block_.all();
@@ -114,7 +114,7 @@ class Backward : KeyGradients {
     const Rows from = block_.logsumexps(all);
     for (Index i = 0; i < whole; ++i) logsumexp_[i] = *reinterpret_cast<const float*>(from.at[i]);
     std::fill(expected_ + all.count, expected_ + whole, 0);
-    std::fill_n(query_sums_, whole * call_.k, 0);
+    std::fill_n(query_sums_, whole * call_.head_size, 0);
   }
 
   void look_ahead(Place place, Range keys, Index end, std::optional<Place> next) {
@@ -188,7 +188,7 @@ class Backward : KeyGradients {
                   {to, stride},
                   keys.count,
                   panel.vectors,
-                  call_.k});
+                  call_.head_size});
       };
       const auto over_rows = [&](const float* factors, const float* rows, float* sums) {
         multiply({factors,
@@ -209,8 +209,8 @@ class Backward : KeyGradients {
                                logsumexp_ + row, expected_ + row);
       over_rows(weights_, grads_, value_sums(keys.first));
       over_rows(score_grads_, queries_, key_sums(keys.first));
-      multiply({keys_ + from, 1, padded, score_grads_, stride, panel.in(query_sums_), call_.k,
-                panel.vectors, keys.count, true});
+      multiply({keys_ + from, 1, padded, score_grads_, stride, panel.in(query_sums_),
+                call_.head_size, panel.vectors, keys.count, true});
     });
     return is_whole;
   }
@@ -233,10 +233,10 @@ class Joiner : KeyGradients {
         sums_(arena.take<float>(layout.block_keys * layout.padded)) {}
 
   bool run(Index task, std::optional<Index> /*next*/) {
-    const Index blocks = ceil_div(call_.n, layout_.block_keys);
+    const Index blocks = ceil_div(call_.keys, layout_.block_keys);
     const Index group = task / blocks;
     const Index first = task % blocks * layout_.block_keys;
-    const Range keys{first, std::min(layout_.block_keys, call_.n - first)};
+    const Range keys{first, std::min(layout_.block_keys, call_.keys - first)};
     block_.select(group, 0);
     const auto join = [&](const Heads& gradient, Index row) {
       const Index size = sums_size(layout_);
@@ -244,7 +244,7 @@ class Joiner : KeyGradients {
                 size, {sums_, keys.count * layout_.padded});
       return write(gradient, sums_, keys);
     };
-    return join(call_.grad_key, first) && join(call_.grad_value, call_.n + first);
+    return join(call_.grad_key, first) && join(call_.grad_value, call_.keys + first);
   }
 
  private:
@@ -262,7 +262,7 @@ bool backward(const Isa& isa, const Plan& plan, const Attention& call, int threa
   float* const partials = size > 0 ? take_partials(scratch, size) : nullptr;
   if (!run_tasks<Backward>(layout, partials, tasks, layout.workers, threads, scratch)) return false;
   return size == 0 ||
-         run_tasks<Joiner>(layout, partials, layout.groups * ceil_div(call.n, layout.block_keys),
+         run_tasks<Joiner>(layout, partials, layout.groups * ceil_div(call.keys, layout.block_keys),
                            workers_for(static_cast<double>(size), threads), threads, scratch);
 }
 

@@ -46,7 +46,7 @@ void RowBlock::select(Index group, Index index) {
 }
 
 Index RowBlock::end_of_keys(Range rows) const {
-  return call_.causal ? std::min<Index>(positions_[rows.end() - 1] + 1, call_.n) : call_.n;
+  return call_.causal ? std::min<Index>(positions_[rows.end() - 1] + 1, call_.keys) : call_.keys;
 }
 
 void RowBlock::point(const Heads& operand, DType dtype, Range rows, char** to) const {
@@ -61,14 +61,14 @@ void RowBlock::point(const Heads& operand, DType dtype, Range rows, char** to) c
 
 Rows RowBlock::rows_in(const Heads& operand, Range rows, DType dtype) {
   point(operand, dtype, rows, pointers_);
-  return {pointers_, rows.count, 0, call_.k};
+  return {pointers_, rows.count, 0, call_.head_size};
 }
 
 Rows RowBlock::rows_in(Floats memory, Index count) {
   for (Index i = 0; i < count; ++i) {
     pointers_[i] = reinterpret_cast<char*>(memory.data + i * memory.stride);
   }
-  return {pointers_, count, 0, call_.k};
+  return {pointers_, count, 0, call_.head_size};
 }
 
 char* RowBlock::key_in(const Heads& operand, Index key) const {
@@ -80,7 +80,7 @@ Rows RowBlock::keys_in(const Heads& operand, Range keys) {
   char* const first = key_in(operand, keys.first);
   const Index stride = operand.row * size_of(call_.dtype);
   for (Index j = 0; j < keys.count; ++j) pointers_[j] = first + j * stride;
-  return {pointers_, keys.count, 0, call_.k};
+  return {pointers_, keys.count, 0, call_.head_size};
 }
 
 Rows RowBlock::mask(Range rows, Range keys) const {
@@ -120,8 +120,8 @@ bool RowBlock::are_tame(Range keys) {
 }
 
 bool RowBlock::are_unseen_keys_tame() {
-  for (Index first = layout_.keys; first < call_.n; first += layout_.block_keys) {
-    if (!are_tame({first, std::min(layout_.block_keys, call_.n - first)})) return false;
+  for (Index first = layout_.keys; first < call_.keys; first += layout_.block_keys) {
+    if (!are_tame({first, std::min(layout_.block_keys, call_.keys - first)})) return false;
   }
   return true;
 }
@@ -156,8 +156,8 @@ Lookahead::Lookahead(const Layout& layout, Arena& arena)
 
 void Lookahead::add(const Heads& operand, Index offset, Index rows) {
   const Index size = size_of(layout_.call.dtype);
-  Index bytes = layout_.call.k * size;
-  if (operand.row == layout_.call.k) bytes *= std::exchange(rows, 1);
+  Index bytes = layout_.call.head_size * size;
+  if (operand.row == layout_.call.head_size) bytes *= std::exchange(rows, 1);
   Index start = reinterpret_cast<std::intptr_t>(operand.data) + offset * size;
   const Index stride = operand.row * size;
   Index* to = lines_ + count_;
@@ -181,7 +181,7 @@ void Lookahead::add_rows(const Heads& operand, Index group, Index index) {
   const Attention& call = layout_.call;
   const Index group_size = call.group_size();
   const Index first = index * layout_.block_rows / group_size;
-  const Index count = std::min(ceil_div(layout_.block_rows, group_size), call.m - first);
+  const Index count = std::min(ceil_div(layout_.block_rows, group_size), call.queries - first);
   for (Index head = group % call.kv_heads * group_size, end = head + group_size; head < end;
        ++head) {
     add(operand, operand.offset(group / call.kv_heads, head, first), count);
@@ -190,7 +190,8 @@ void Lookahead::add_rows(const Heads& operand, Index group, Index index) {
 
 Prefetcher Lookahead::start(Index products, Range rows, Range keys) {
   // In multiply-adds of one vector. Between two turns, a tile of about six rows takes four steps.
-  const Index work = products * keys.count * layout_.call.k * ceil_div(rows.count, layout_.lanes);
+  const Index work =
+      products * keys.count * layout_.call.head_size * ceil_div(rows.count, layout_.lanes);
   const Index work_in_a_turn = Index{24} * layout_.plan.width;
   const Index pace = std::clamp<Index>(ceil_div(count_ * work_in_a_turn, work), 1, kFastestPace);
   if (count_ > 0) std::fill_n(lines_ + count_, pace, lines_[count_ - 1]);  // a last turn is whole

@@ -59,8 +59,10 @@ class RowBlock {
     const Index panels = ceil_div(vectors, layout_.plan.width);
     for (Index index = 0, first = 0; index < panels; ++index) {
       const Index width = ceil_div(vectors - first / lanes, panels - index);
-      body(Panel{
-          {first, std::min(width * lanes, count_ - first)}, width, first * call_.k, width * lanes});
+      body(Panel{{first, std::min(width * lanes, count_ - first)},
+                 width,
+                 first * call_.head_size,
+                 width * lanes});
       first += width * lanes;
     }
   }

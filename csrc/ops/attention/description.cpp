@@ -1,30 +1,24 @@
 #include "ops/attention/description.h"
 
-#include "ops/attention/reference.h"
+#include "ops/attention/attend.h"
 
 namespace gt {
 namespace {
 
-class AttentionOperator final : public Operator {
+class AttentionOperator final : public OperatorFor<Attention> {
  public:
-  [[nodiscard]] const std::type_info& type() const override { return typeid(Attention); }
-  [[nodiscard]] std::shared_ptr<Problem> copy(const Problem& problem) const override {
-    return std::make_shared<Attention>(as_attention(problem));
-  }
-  [[nodiscard]] double flops(const Problem& problem) const override {
-    return as_attention(problem).flops();
-  }
-
   // The batch, the queries and the keys are rounded. One query has a single bucket for any number
   // of keys, so that a growing cache never leaves it.
   [[nodiscard]] std::optional<Bucket> bucket_of(const Problem& problem, const Mode& mode,
                                                 bool /*wide*/) const override {
-    const Attention& call = as_attention(problem);
-    Bucket bucket{{call.sizes(), 0, Op::attention}, call.sizes()};
-    for (int axis = 0; axis < 3; ++axis) {
-      if (bucket.low[axis] > 2) widen(bucket, axis);
+    const Attention& call = as<Attention>(problem);
+    Bucket bucket = exact_bucket(call);
+    for (const int axis : {Attention::kBatch, Attention::kQueries, Attention::kKeys})
+      widen(bucket, axis);
+    if (call.queries == 1) {
+      bucket.low[Attention::kKeys] = 1;
+      bucket.key.high[Attention::kKeys] = kMostTokens;
     }
-    if (call.m == 1) bucket.low[2] = 1, bucket.key.high[2] = kMostTokens;
     Key& key = bucket.key;
     key.rest = mode.threads;
     for (const Index heads : {call.heads, call.kv_heads}) key.add(heads - 1, kMostHeads);
@@ -36,19 +30,14 @@ class AttentionOperator final : public Operator {
     return bucket;
   }
 
-  // A problem does not say its strides: the kernels take any.
-  [[nodiscard]] bool has_strides_of(const Problem& /*call*/,
-                                    const Problem& /*other*/) const override {
-    return true;
-  }
-
-  [[nodiscard]] double guess_gpu_seconds(const Problem& call) const override {
-    return flops(call) / 5e14;
+  [[nodiscard]] std::vector<Cut> cuts_of(Problem& problem) const override {
+    Attention& call = as<Attention>(problem);
+    return {{&call.batch, 1}, {&call.queries, 16}, {&call.keys, 16}};
   }
 
   // In the order of Attention's fields.
   [[nodiscard]] std::vector<Operand> operands_of(Problem& problem) const override {
-    Attention& call = as_attention(problem);
+    Attention& call = as<Attention>(problem);
     std::vector<Operand> operands;
     const auto add = [&](Heads& of, Index heads, Index rows, Index cols, DType dtype,
                          bool written) {
@@ -57,17 +46,17 @@ class AttentionOperator final : public Operator {
       operands.push_back({&of.data, elements * size_of(dtype), dtype, written});
     };
     const auto add_queries = [&](Heads& of, bool written) {
-      add(of, call.heads, call.m, call.k, call.dtype, written);
+      add(of, call.heads, call.queries, call.head_size, call.dtype, written);
     };
     const auto add_keys = [&](Heads& of, bool written) {
-      add(of, call.kv_heads, call.n, call.k, call.dtype, written);
+      add(of, call.kv_heads, call.keys, call.head_size, call.dtype, written);
     };
     add_queries(call.query, false);
     add_keys(call.key, false);
     add_keys(call.value, false);
-    add(call.mask, call.heads, call.m, call.mask_columns(), call.mask_dtype, false);
+    add(call.mask, call.heads, call.queries, call.mask_columns(), call.mask_dtype, false);
     add_queries(call.out, !call.backward);
-    add(call.logsumexp, call.heads, call.m, 1, DType::float32, !call.backward);
+    add(call.logsumexp, call.heads, call.queries, 1, DType::float32, !call.backward);
     if (!call.backward) return operands;
     add_queries(call.grad_out, false);
     add_queries(call.grad_query, true);
@@ -79,6 +68,30 @@ class AttentionOperator final : public Operator {
   [[nodiscard]] std::unique_ptr<Reference> reference_for(
       const Problem& /*problem*/) const override {
     return attention_reference();
+  }
+
+  void add_backends(const std::vector<Library>& /*libraries*/, BackendList& to) const override {
+    to.push_back(attention_backend());
+  }
+
+  void run_plain(const Isa& isa, const Problem& problem, int threads,
+                 Scratch& scratch) const override {
+    const attention::Plan plan{true, kCommonWidth, 384};
+    if (!attention::forward(isa, plan, as<Attention>(problem), threads, scratch)) throw NotFinite();
+  }
+
+  [[nodiscard]] std::vector<OrderSample> order_samples() const override {
+    OrderSample sample{"attention", 0xf8a01c2ae1c0f8e1U};
+    for (const DType dtype : {DType::float32, DType::bfloat16, DType::float16}) {
+      for (const Index queries : {1, 9, 140}) {
+        Attention call{{dtype}, 1, queries, 150, queries == 9 ? 19 : 32, 4, 2, queries > 9};
+        call.masking = queries == 9 ? Masking::full : Masking::none;
+        call.mask_dtype = dtype;
+        lay_out(call, false);
+        sample.add(call);
+      }
+    }
+    return {sample};
   }
 };
 
@@ -95,12 +108,12 @@ void lay_out(Attention& call, bool by_token) {
           by_token ? heads * cols : cols};
   };
   for (Heads* each : {&call.query, &call.out, &call.grad_out, &call.grad_query}) {
-    place(*each, call.heads, call.m, call.k);
+    place(*each, call.heads, call.queries, call.head_size);
   }
   for (Heads* each : {&call.key, &call.value, &call.grad_key, &call.grad_value}) {
-    place(*each, call.kv_heads, call.n, call.k);
+    place(*each, call.kv_heads, call.keys, call.head_size);
   }
-  place(call.logsumexp, call.heads, call.m, 1);
+  place(call.logsumexp, call.heads, call.queries, 1);
   call.mask = {call.mask.data, 0, 0, call.masking == Masking::keys ? 0 : call.mask_columns()};
 }
 

@@ -7,6 +7,8 @@
 namespace gt {
 
 const Operator& attention_operator();
+std::unique_ptr<Backend> attention_backend();
+std::unique_ptr<Reference> attention_reference();
 
 // Gives the operands strides with no gaps: a token's heads lie together, or else a head's tokens.
 // One mask serves every head.

@@ -99,12 +99,12 @@ class Forward : Outputs {
         const PairSteps* const pairs = layout_.pairs;
         operand_.load_transposed(block_.rows_in(call_.query, panel.rows),
                                  pairs != nullptr ? 1 : scale, false, panel.in(queries_));
-        if (pairs != nullptr) pairs->pair_rows(panel.in(queries_), call_.k, panel.vectors);
+        if (pairs != nullptr) pairs->pair_rows(panel.in(queries_), call_.head_size, panel.vectors);
       });
     } else {
       operand_.load(block_.rows_in(call_.query, all), scale, false, {queries_, layout_.padded});
     }
-    std::fill_n(sums_, by_lanes ? room_ * call_.k : all.count * layout_.padded, 0);
+    std::fill_n(sums_, by_lanes ? room_ * call_.head_size : all.count * layout_.padded, 0);
 
     bool has_skipped = false;
     const Index end = std::min(task.keys.end(), block_.end_of_keys(all));
@@ -143,7 +143,7 @@ class Forward : Outputs {
   }
 
   [[nodiscard]] bool reads_in_place() const {
-    return !layout_.plan.by_lanes && call_.k == layout_.padded;
+    return !layout_.plan.by_lanes && call_.head_size == layout_.padded;
   }
 
   [[nodiscard]] Index widened_size() const {
@@ -157,8 +157,8 @@ class Forward : Outputs {
     layout_.pairs->pair_rows(values_, keys.count, layout_.padded / layout_.lanes);
     for (Index j = 0; j < keys.count; ++j) {  // a key is in pairs as it is
       float* const to = keys_.data + j * keys_.stride;
-      to[(call_.k - 1) / 2] = 0;
-      std::memcpy(to, from.at[j], call_.k * size_of(DType::bfloat16));
+      to[(call_.head_size - 1) / 2] = 0;
+      std::memcpy(to, from.at[j], call_.head_size * size_of(DType::bfloat16));
     }
   }
 
@@ -186,15 +186,15 @@ class Forward : Outputs {
                         scores,
                         keys.count,
                         panel.vectors,
-                        steps(call_.k)};
+                        steps(call_.head_size)};
       to_scores.factor = static_cast<float>(call_.scale);
       product(to_scores, width, ahead_);
       block_.restrict(scores, panel, keys, sight);
       layout_.steps.weigh_transposed(scores, keys.count, panel.vectors, softmax);
       if (pairs != nullptr) pairs->pair_rows(scores, keys.count, panel.vectors);
       product({values_.data + steps(from) * values_.stride, 1, values_.stride, scores.data,
-               scores.stride, panel.in(sums_), call_.k, panel.vectors, steps(keys.count), true,
-               softmax.keep},
+               scores.stride, panel.in(sums_), call_.head_size, panel.vectors, steps(keys.count),
+               true, softmax.keep},
               width, ahead_);
     });
     return is_whole;

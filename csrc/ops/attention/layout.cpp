@@ -49,12 +49,12 @@ Layout::Layout(const Isa& isa, const Plan& given, const Attention& call, int thr
       pairs(plan.pairs && plan.by_lanes && call.dtype == DType::bfloat16 ? isa.attention_in_pairs
                                                                          : nullptr),
       lanes(steps.lanes),
-      padded(round_up(call.k, lanes)),
+      padded(round_up(call.head_size, lanes)),
       groups(call.batch * call.kv_heads),
-      rows(call.m * call.group_size()),
-      keys(call.causal ? std::min(call.m, call.n) : call.n),
+      rows(call.queries * call.group_size()),
+      keys(call.causal ? std::min(call.queries, call.keys) : call.keys),
       block_keys(call.reproducible ? kKeysInOrder : even_block(keys, plan.keys, lanes)) {
-  const auto bytes = static_cast<double>(groups * call.k) *
+  const auto bytes = static_cast<double>(groups * call.head_size) *
                      static_cast<double>(2 * (rows + keys) * size_of(call.dtype));
   workers =
       workers_for(call.flops() / static_cast<double>(3 * lanes) + bytes / kBytesPerCycle, threads);
@@ -69,7 +69,8 @@ Layout::Layout(const Isa& isa, const Plan& given, const Attention& call, int thr
   if (plan.split == 0 || tasks >= wanted) return;
   const Index most = call.backward ? std::min(row_blocks, rows / plan.split)
                                    : std::min(keys / lanes, keys / plan.split);
-  const Index floats = call.backward ? 2 * call.n * padded : block_rows * (padded + 2);  // a part's
+  const Index floats =
+      call.backward ? 2 * call.keys * padded : block_rows * (padded + 2);  // a part's
   const Index fitting = kMostPartialBytes / Index{sizeof(float)} / floats / tasks;
   parts = std::max<Index>(
       std::min({workers / std::gcd(tasks, workers), ceil_div(wanted, tasks), most, fitting}), 1);

@@ -1,7 +1,6 @@
 // One attention call, as every part of the native code sees it:
-// out = softmax(scale * query @ key' + mask) @ value, or the gradients of that.
-//
-// Of its sizes, m is the queries, n the keys and k the head size. Strides count elements.
+// out = softmax(scale * query @ key' + mask) @ value, or the gradients of that. Strides count
+// elements.
 #pragma once
 
 #include <cstdint>
@@ -29,7 +28,11 @@ constexpr Index kMostHeads = 4096;
 constexpr Index kLargestHead = 4096;
 constexpr Index kMostTokens = Index{1} << 24;
 
-struct Attention : Problem {
+struct Attention : ProblemOf<Op::attention> {
+  Index batch = 1;
+  Index queries = 0;
+  Index keys = 0;
+  Index head_size = 0;
   Index heads = 1;
   Index kv_heads = 1;   // each serves a group of neighbouring heads
   bool causal = false;  // query i sees keys 0 to i
@@ -41,26 +44,23 @@ struct Attention : Problem {
   Heads out{}, logsumexp{};  // inputs of a backward call. A row of the second is one float32.
   Heads grad_out{}, grad_query{}, grad_key{}, grad_value{};
 
+  enum Axis : std::uint8_t { kBatch, kQueries, kKeys, kHeadSize };
+  [[nodiscard]] Axes axes() const { return {batch, queries, keys, head_size}; }
+
   [[nodiscard]] Index group_size() const { return heads / kv_heads; }
 
   [[nodiscard]] Index mask_columns() const {
     if (masking == Masking::none) return 0;
-    return masking == Masking::queries ? 1 : n;
+    return masking == Masking::queries ? 1 : keys;
   }
 
   // Of the pairs that `causal` leaves: two products of each going forward, and five going back.
   [[nodiscard]] double flops() const {
-    const auto seen = static_cast<double>(m < n ? m : n);
-    const auto pairs =
-        causal ? seen * (static_cast<double>(m) - (seen - 1) / 2) : static_cast<double>(m * n);
-    return (backward ? 10 : 4) * static_cast<double>(batch * heads * k) * pairs;
+    const auto seen = static_cast<double>(queries < keys ? queries : keys);
+    const auto pairs = causal ? seen * (static_cast<double>(queries) - (seen - 1) / 2)
+                              : static_cast<double>(queries * keys);
+    return (backward ? 10 : 4) * static_cast<double>(batch * heads * head_size) * pairs;
   }
 };
-
-// For a problem whose `op` is Op::attention.
-inline const Attention& as_attention(const Problem& problem) {
-  return static_cast<const Attention&>(problem);
-}
-inline Attention& as_attention(Problem& problem) { return static_cast<Attention&>(problem); }
 
 }  // namespace gt

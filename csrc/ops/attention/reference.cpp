@@ -1,5 +1,12 @@
-#include "ops/attention/reference.h"
-
+// Attention's reference, in float64, and its tolerance. It checks every element of every output.
+//
+// Working out every row would cost far more than the race. So the reference brings its own queries,
+// mask and output gradients, whose rows repeat with a prime period. Rows that are alike share their
+// scores, and differ only in how many keys `causal` lets them see.
+//
+// An unscaled call has the usual scale and a row that sees nothing. A scaled call has logits of up
+// to about 50, the other order of heads and tokens, and a float32 mask. Both masks hide single keys
+// and a third of them in one piece, and differ between heads.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -74,7 +81,8 @@ class Case {
   Case(const Attention& given, CallKind kind)
       : call_(given), is_unscaled_(kind == CallKind::unscaled) {
     lay_out(call_, !is_unscaled_);
-    call_.scale = (is_unscaled_ ? 1 : kLargeScale) / std::sqrt(static_cast<double>(call_.k));
+    call_.scale =
+        (is_unscaled_ ? 1 : kLargeScale) / std::sqrt(static_cast<double>(call_.head_size));
     call_.mask_dtype = is_unscaled_ ? call_.dtype : DType::float32;
     // Each head sees the same rows from a little further along.
     const Index longer = 3 * call_.batch + call_.heads + call_.mask_columns();
@@ -133,26 +141,26 @@ class Case {
 
   void list_outputs() {
     const Attention& c = call_;
-    wanted_ = {{"out", &Attention::out, c.dtype, c.heads, c.m, c.k},
-               {"logsumexp", &Attention::logsumexp, DType::float32, c.heads, c.m, 1}};
+    wanted_ = {{"out", &Attention::out, c.dtype, c.heads, c.queries, c.head_size},
+               {"logsumexp", &Attention::logsumexp, DType::float32, c.heads, c.queries, 1}};
     if (c.backward) {
-      wanted_ = {{"grad_query", &Attention::grad_query, c.dtype, c.heads, c.m, c.k},
-                 {"grad_key", &Attention::grad_key, c.dtype, c.kv_heads, c.n, c.k},
-                 {"grad_value", &Attention::grad_value, c.dtype, c.kv_heads, c.n, c.k}};
+      wanted_ = {{"grad_query", &Attention::grad_query, c.dtype, c.heads, c.queries, c.head_size},
+                 {"grad_key", &Attention::grad_key, c.dtype, c.kv_heads, c.keys, c.head_size},
+                 {"grad_value", &Attention::grad_value, c.dtype, c.kv_heads, c.keys, c.head_size}};
     }
     for (Wanted& each : wanted_) {
       each.slack.resize(c.batch * each.heads * each.rows);
       each.values.resize(each.slack.size() * each.cols);
     }
     // Rounding in a score, whose terms come to half the head size, and then in the long sums.
-    const auto terms = static_cast<double>(c.n + c.m * c.group_size() + c.k);
-    error_ = 0x1p-24 * (2 * c.scale * static_cast<double>(c.k) + 4 * std::sqrt(terms) + 32);
+    const auto terms = static_cast<double>(c.keys + c.queries * c.group_size() + c.head_size);
+    error_ = 0x1p-24 * (2 * c.scale * static_cast<double>(c.head_size) + 4 * std::sqrt(terms) + 32);
   }
 
   template <class T>
   void work_out() {
-    const Index k = call_.k;
-    const Index n = call_.n;
+    const Index k = call_.head_size;
+    const Index n = call_.keys;
     for (Index group = 0; group < call_.batch * call_.kv_heads; ++group) {
       const Index batch = group / call_.kv_heads;
       const Index kv_head = group % call_.kv_heads;
@@ -167,7 +175,7 @@ class Case {
       attention_paid_.assign(n, 0);
       for (Index head = kv_head * call_.group_size(); head < (kv_head + 1) * call_.group_size();
            ++head) {
-        for (Index first = 0; first < std::min(kPeriod, call_.m); ++first) {
+        for (Index first = 0; first < std::min(kPeriod, call_.queries); ++first) {
           work_out_rows<T>(batch, head, first);
         }
       }
@@ -181,19 +189,19 @@ class Case {
 
   // For a weight of 1, scale included.
   [[nodiscard]] double size_of_score_grad() const {
-    return 2 * call_.scale * std::sqrt(static_cast<double>(call_.k));
+    return 2 * call_.scale * std::sqrt(static_cast<double>(call_.head_size));
   }
 
   // Writes one random row to every kPeriod-th, and returns it.
   template <class T>
   Values repeat(const Heads& to, Index batch, Index head, Index first) {
-    Values row(call_.k);
+    Values row(call_.head_size);
     T* const written = row_of<T>(to, batch, head, first);
-    for (Index p = 0; p < call_.k; ++p) {
+    for (Index p = 0; p < call_.head_size; ++p) {
       row[p] = widen(written[p] = narrow<T>(static_cast<Acc<T>>(noise(++drawn_))));
     }
-    for (Index i = first + kPeriod; i < call_.m; i += kPeriod) {
-      std::copy_n(written, call_.k, row_of<T>(to, batch, head, i));
+    for (Index i = first + kPeriod; i < call_.queries; i += kPeriod) {
+      std::copy_n(written, call_.head_size, row_of<T>(to, batch, head, i));
     }
     return row;
   }
@@ -201,16 +209,16 @@ class Case {
   // e^(score - level) for each key, and the level.
   [[nodiscard]] std::pair<Values, double> weights_of(const Values& query, Index batch, Index head,
                                                      Index row) const {
-    Values weights(call_.n);
+    Values weights(call_.keys);
     with_type(call_.mask_dtype, [&](auto type) {
-      for (Index j = 0; call_.masking != Masking::none && j < call_.n; ++j) {
+      for (Index j = 0; call_.masking != Masking::none && j < call_.keys; ++j) {
         const auto* const mask = row_of<decltype(type)>(call_.mask, batch, head, row);
         weights[j] = widen(mask[call_.masking == Masking::queries ? 0 : j]);
       }
     });
     double level = 0;
-    for (Index j = 0; j < call_.n; ++j) {
-      weights[j] += call_.scale * dot(query.data(), &keys_[j * call_.k], call_.k);
+    for (Index j = 0; j < call_.keys; ++j) {
+      weights[j] += call_.scale * dot(query.data(), &keys_[j * call_.head_size], call_.head_size);
       level = std::max(level, weights[j]);
     }
     for (double& weight : weights) weight = std::exp(weight - level);
@@ -220,17 +228,17 @@ class Case {
   // Rows `first`, `first + kPeriod` and so on. Each adds the keys that the last did not see.
   template <class T>
   void work_out_rows(Index batch, Index head, Index first) {
-    const Index k = call_.k;
+    const Index k = call_.head_size;
     const bool backward = call_.backward;
     const Values query = repeat<T>(call_.query, batch, head, first);
     const Values grad = backward ? repeat<T>(call_.grad_out, batch, head, first) : Values{};
     const auto [weights, level] = weights_of(query, batch, head, first);
     Values of_values(k), of_keys(k), of_graded_keys(k), row(k);
-    Values weight_grads(call_.n), shares(call_.n), graded_shares(call_.n);
+    Values weight_grads(call_.keys), shares(call_.keys), graded_shares(call_.keys);
     double total = 0;
     double squares = 0;
-    for (Index i = first, j = 0; i < call_.m; i += kPeriod) {
-      for (; j < (call_.causal ? std::min(i + 1, call_.n) : call_.n); ++j) {
+    for (Index i = first, j = 0; i < call_.queries; i += kPeriod) {
+      for (; j < (call_.causal ? std::min(i + 1, call_.keys) : call_.keys); ++j) {
         total += weights[j];
         squares += weights[j] * weights[j];
         add_times(of_values.data(), weights[j], &values_[j * k], k);
@@ -268,7 +276,7 @@ class Case {
     // A key is seen by every row whose last key is not before it.
     double share = 0;
     double graded_share = 0;
-    for (Index j = call_.n - 1; backward && j >= 0; --j) {
+    for (Index j = call_.keys - 1; backward && j >= 0; --j) {
       share += shares[j];
       graded_share += graded_shares[j];
       attention_paid_[j] += weights[j] * share;
@@ -291,11 +299,11 @@ class Case {
 class AttentionReference final : public Reference {
  public:
   void prepare(Problem& problem, CallKind call) const override {
-    Attention& attention = as_attention(problem);
+    Attention& attention = as<Attention>(problem);
     cases_.try_emplace(call, attention, call).first->second.apply_to(attention);
   }
   [[nodiscard]] Finding check(const Problem& problem, CallKind call) const override {
-    return cases_.at(call).check(as_attention(problem));
+    return cases_.at(call).check(as<Attention>(problem));
   }
 
  private:

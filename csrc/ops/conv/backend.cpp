@@ -1,6 +1,6 @@
-#include "ops/conv/backend.h"
-
+// Our own kernels as a backend. A candidate's name is its plan's.
 #include "ops/conv/convolve.h"
+#include "ops/conv/description.h"
 #include "ops/gemm/planner.h"
 #include "ops/planned.h"
 
@@ -17,7 +17,7 @@ class Convolving final : public Kernel {
   static constexpr auto plan_named = conv::plan_named;
 
   static std::vector<conv::Plan> plans_for(const Problem& problem, const Wish& wish) {
-    const Conv& call = as_conv(problem);
+    const Conv& call = as<Conv>(problem);
     std::vector<conv::Plan> plans;
     if (const auto gemm = conv::as_pointwise(call)) {
       for (const Plan& plan : gt::plans_for(best_isa(), *gemm, wish.threads, wish.exhaustive)) {
@@ -47,7 +47,7 @@ class Convolving final : public Kernel {
   explicit Convolving(const conv::Plan& plan) : plan_(plan) {}
   [[nodiscard]] bool supports(const Problem& problem) const override { return problem.op == kOp; }
   void run(const Problem& problem, int threads, Scratch& scratch) const override {
-    conv::convolve(best_isa(), plan_, as_conv(problem), threads, scratch);
+    conv::convolve(best_isa(), plan_, as<Conv>(problem), threads, scratch);
   }
 
  private:
@@ -56,7 +56,7 @@ class Convolving final : public Kernel {
     const Index fitting = processor_caches().level2 / 2 / (call.depth() * size_of(call.dtype));
     int pixels = kFewPixels;
     while (pixels < 1024 && Index{2} * pixels <= fitting) pixels *= 2;
-    if (call.batch * call.pixels() > std::max(2 * kFewPixels, call.n))
+    if (call.batch * call.pixels() > std::max(2 * kFewPixels, call.out_channels))
       return {{pixels, Split::m}, {4 * pixels, Split::m}};
     return {{4 * pixels, Split::n}, {pixels, Split::m}};
   }

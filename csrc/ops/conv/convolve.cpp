@@ -65,7 +65,7 @@ std::optional<Plan> plan_named(const std::string& name) {
 
 std::optional<Gemm> as_pointwise(const Conv& call) {
   const Images& in = call.input;
-  const bool evenly_spaced = call.width == 1 || call.m == 1 || in.row == call.width * in.col;
+  const bool evenly_spaced = call.width == 1 || call.height == 1 || in.row == call.width * in.col;
   if (!call.down.is_pointwise() || !call.across.is_pointwise() || !evenly_spaced)
     return std::nullopt;
   Gemm gemm = call.as_multiply();

@@ -1,36 +1,24 @@
 #include "ops/conv/description.h"
 
-#include "ops/conv/reference.h"
+#include "ops/conv/convolve.h"
 
 namespace gt {
 namespace {
 
-class ConvOperator final : public Operator {
+class ConvOperator final : public OperatorFor<Conv> {
  public:
-  [[nodiscard]] const std::type_info& type() const override { return typeid(Conv); }
-  [[nodiscard]] std::shared_ptr<Problem> copy(const Problem& problem) const override {
-    return std::make_shared<Conv>(as_conv(problem));
-  }
-  [[nodiscard]] double flops(const Problem& problem) const override {
-    return as_conv(problem).flops();
-  }
-
-  // The batch, the height and the width are rounded.
   [[nodiscard]] std::optional<Bucket> bucket_of(const Problem& problem, const Mode& mode,
                                                 bool /*wide*/) const override {
-    const Conv& call = as_conv(problem);
-    Bucket bucket{{call.sizes(), 0, Op::conv}, call.sizes()};
-    for (int axis = 0; axis < 2; ++axis) {
-      if (bucket.low[axis] > 2) widen(bucket, axis);
-    }
+    const Conv& call = as<Conv>(problem);
+    Bucket bucket = exact_bucket(call);
+    for (const int axis : {Conv::kBatch, Conv::kHeight, Conv::kWidth}) widen(bucket, axis);
     Key& key = bucket.key;
     key.rest = mode.threads;
-    key.add(64 - __builtin_clzll(2 * call.width - 1), 32);
-    for (const Axis& axis : {call.down, call.across}) {
-      key.add(axis.kernel - 1, kLargestKernel);
-      key.add(axis.stride - 1, kLargestStride);
-      key.add(axis.padding, kLargestKernel);
-      key.add(axis.dilation - 1, kLargestDilation);
+    for (const Window& window : {call.down, call.across}) {
+      key.add(window.kernel - 1, kLargestKernel);
+      key.add(window.stride - 1, kLargestStride);
+      key.add(window.padding, kLargestKernel);
+      key.add(window.dilation - 1, kLargestDilation);
     }
     for (const bool flag : {call.dims == 2, call.has_bias, call.input_last, call.weight_last,
                             mode.onednn, mode.reproducible}) {
@@ -40,35 +28,50 @@ class ConvOperator final : public Operator {
     return bucket;
   }
 
-  // A problem does not say its input's strides, and the kernels take any. Its width is no part of
-  // its sizes, and so is compared here.
-  [[nodiscard]] bool has_strides_of(const Problem& call, const Problem& other) const override {
-    return as_conv(call).width == as_conv(other).width;
-  }
-
-  [[nodiscard]] double guess_gpu_seconds(const Problem& call) const override {
-    return flops(call) / 5e14;
-  }
-
-  [[nodiscard]] Index fewest_rows(const Problem& problem) const override {
-    return as_conv(problem).down.shortest();
+  [[nodiscard]] std::vector<Cut> cuts_of(Problem& problem) const override {
+    Conv& call = as<Conv>(problem);
+    return {{&call.batch, 1}, {&call.height, 16, call.down.shortest()}, {&call.out_channels, 16}};
   }
 
   // The input, the weight, the bias and the output.
   [[nodiscard]] std::vector<Operand> operands_of(Problem& problem) const override {
-    Conv& call = as_conv(problem);
+    Conv& call = as<Conv>(problem);
     const auto operand = [&](void*& data, Index elements) {
       return Operand{&data, elements * size_of(call.dtype), call.dtype, &data == &call.out.data};
     };
-    return {operand(call.input.data,
-                    1 + call.input.offset(call.batch - 1, call.k - 1, call.m - 1, call.width - 1)),
-            operand(call.weight.data, call.n * call.depth()),
-            operand(call.bias, call.has_bias ? call.n : 0),
-            operand(call.out.data, call.batch * call.n * call.pixels())};
+    return {operand(call.input.data, 1 + call.input.offset(call.batch - 1, call.in_channels - 1,
+                                                           call.height - 1, call.width - 1)),
+            operand(call.weight.data, call.out_channels * call.depth()),
+            operand(call.bias, call.has_bias ? call.out_channels : 0),
+            operand(call.out.data, call.batch * call.out_channels * call.pixels())};
   }
 
   [[nodiscard]] std::unique_ptr<Reference> reference_for(const Problem& problem) const override {
-    return conv_reference(as_conv(problem));
+    return conv_reference(as<Conv>(problem));
+  }
+
+  void add_backends(const std::vector<Library>& /*libraries*/, BackendList& to) const override {
+    to.push_back(conv_backend());
+  }
+
+  void run_plain(const Isa& isa, const Problem& problem, int threads,
+                 Scratch& scratch) const override {
+    const Conv& call = as<Conv>(problem);
+    const bool swap = call.out.channel != 1;  // so that the output's rows are contiguous
+    const Plan plan{Method::packed, kCommonWidth, 128, 1024, 512, 48, 1, Split::batch, 0, swap};
+    conv::convolve(isa, {conv::Plan{}.pixels, plan}, call, threads, scratch);
+  }
+
+  [[nodiscard]] std::vector<OrderSample> order_samples() const override {
+    OrderSample sample{"convolutions", 0x126034bc8526d94cU};
+    for (const DType dtype : {DType::float32, DType::bfloat16, DType::float16, DType::float64}) {
+      for (const bool last : {false, true}) {
+        Conv call{{dtype}, 2, 9, 11, 21, 10, 2, {3, 1, 1, 1}, {3, 2, 1, 1}, true, last, last};
+        lay_out(call);
+        sample.add(call);
+      }
+    }
+    return {sample};
   }
 };
 
@@ -80,9 +83,10 @@ const Operator& conv_operator() {
 }
 
 void lay_out(Conv& call) {
-  call.input = Images::dense(call.k, call.m, call.width, call.input_last);
-  call.weight = Images::dense(call.k, call.down.kernel, call.across.kernel, call.weight_last);
-  call.out = Images::dense(call.n, call.out_rows(), call.out_cols(),
+  call.input = Images::dense(call.in_channels, call.height, call.width, call.input_last);
+  call.weight =
+      Images::dense(call.in_channels, call.down.kernel, call.across.kernel, call.weight_last);
+  call.out = Images::dense(call.out_channels, call.out_rows(), call.out_cols(),
                            call.dims == 2 && (call.input_last || call.weight_last));
 }
 

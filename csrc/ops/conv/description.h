@@ -7,6 +7,8 @@
 namespace gt {
 
 const Operator& conv_operator();
+std::unique_ptr<Backend> conv_backend();
+std::unique_ptr<Reference> conv_reference(const Conv& call);
 
 // Gives every tensor the strides that PyTorch would, from `input_last` and `weight_last`.
 void lay_out(Conv& call);

@@ -43,24 +43,25 @@ template <class T>
 void copy_patch(const Conv& call, const T* image, Index top, Index left, T* to) {
   const Images& in = call.input;
   const Images& order = call.weight;
-  const Inside rows(top, call.down.dilation, call.down.kernel, call.m);
+  const Inside rows(top, call.down.dilation, call.down.kernel, call.height);
   const Inside cols(left, call.across.dilation, call.across.kernel, call.width);
   const Index count = cols.end - cols.first;
-  if ((rows.end - rows.first) * count * call.k < call.depth()) std::fill_n(to, call.depth(), T{});
+  if ((rows.end - rows.first) * count * call.in_channels < call.depth())
+    std::fill_n(to, call.depth(), T{});
   const Index step = call.across.dilation * in.col;
   for (Index r = rows.first; count > 0 && r < rows.end; ++r) {
     const T* const source =
         image + (top + r * call.down.dilation) * in.row + left * in.col + cols.first * step;
     T* const target = to + order.offset(0, 0, r, cols.first);
     if (!call.input_last) {
-      for (Index c = 0; c < call.k; ++c) {
+      for (Index c = 0; c < call.in_channels; ++c) {
         copy(source + c * in.channel, step, target + c * order.channel, order.col, count);
       }
-    } else if (call.weight_last && step == call.k) {
-      copy(source, 1, target, 1, count * call.k);
+    } else if (call.weight_last && step == call.in_channels) {
+      copy(source, 1, target, 1, count * call.in_channels);
     } else {
       for (Index x = 0; x < count; ++x) {
-        copy(source + x * step, 1, target + x * order.col, order.channel, call.k);
+        copy(source + x * step, 1, target + x * order.col, order.channel, call.in_channels);
       }
     }
   }
@@ -77,8 +78,8 @@ void copy_row(const Conv& call, const T* image, Index top, Index left, Index cou
     const Inside cols(start, call.across.stride, count, call.width);
     for (Index r = 0; r < call.down.kernel; ++r) {
       const Index row = top + r * call.down.dilation;
-      const bool is_padding = row < 0 || row >= call.m || cols.first == cols.end;
-      for (Index c = 0; c < call.k; ++c) {
+      const bool is_padding = row < 0 || row >= call.height || cols.first == cols.end;
+      for (Index c = 0; c < call.in_channels; ++c) {
         T* const target = to + call.weight.offset(0, c, r, x) * apart;
         if (is_padding) {
           std::fill_n(target, count, T{});
@@ -115,7 +116,7 @@ void copy_all(const Conv& call, Index first, Index pixels, const View& to) {
 
 // The same call, with its one dimension along the columns, where the copies' loops are innermost.
 Conv laid_flat(Conv call) {
-  std::swap(call.m, call.width);
+  std::swap(call.height, call.width);
   std::swap(call.down, call.across);
   for (Images* each : {&call.input, &call.weight}) std::swap(each->row, each->col);
   return call;
@@ -124,10 +125,10 @@ Conv laid_flat(Conv call) {
 }  // namespace
 
 View patch_matrix(const Conv& call, Index pixels) {
-  const Axis& inner = call.dims == 1 ? call.down : call.across;
+  const Window& inner = call.dims == 1 ? call.down : call.across;
   const Index along = inner.dilation == 1 ? inner.kernel : 1;
   Index piece = call.weight_last ? 1 : along;
-  if (call.input_last) piece = call.k * (call.weight_last ? along : 1);
+  if (call.input_last) piece = call.in_channels * (call.weight_last ? along : 1);
   const Index size = size_of(call.dtype);
   const auto apart = [&](Index count) { return odd_lines(count * size) / size; };
   if (piece >= kLongPiece && (call.input_last || inner.stride > 2))

@@ -1,8 +1,6 @@
 // One convolution, going forward, as every part of the native code sees it. It has one group, and
-// pads with zeros.
-//
-// Of its sizes, m is the input's height, n the output's channels and k the input's. A convolution
-// in one dimension has m for its length, and a width of 1. Strides count elements.
+// pads with zeros. In one dimension, its height is its length and its width is 1. Strides count
+// elements.
 #pragma once
 
 #include "ops/gemm/problem.h"
@@ -35,7 +33,7 @@ constexpr Index kLargestDilation = 16;
 constexpr Index kLargestImage = Index{1} << 24;
 
 // How the kernel moves along one axis.
-struct Axis {
+struct Window {
   Index kernel = 1;
   Index stride = 1;
   Index padding = 0;
@@ -47,10 +45,14 @@ struct Axis {
   [[nodiscard]] bool is_pointwise() const { return kernel == 1 && stride == 1 && padding == 0; }
 };
 
-struct Conv : Problem {
-  int dims = 2;
+struct Conv : ProblemOf<Op::conv> {
+  Index batch = 1;
+  Index height = 0;  // of the input
   Index width = 1;
-  Axis down{}, across{};
+  Index out_channels = 0;
+  Index in_channels = 0;
+  int dims = 2;
+  Window down{}, across{};
   bool has_bias = false;
   // Whether the channels are the innermost dimension. The weight has no gaps, and nor has the
   // output.
@@ -59,28 +61,26 @@ struct Conv : Problem {
   Images input{}, weight{}, out{};
   void* bias = nullptr;
 
-  [[nodiscard]] Index out_rows() const { return down.outputs(m); }
+  enum Axis : std::uint8_t { kBatch, kHeight, kWidth, kOutChannels, kInChannels };
+  [[nodiscard]] Axes axes() const { return {batch, height, width, out_channels, in_channels}; }
+
+  [[nodiscard]] Index out_rows() const { return down.outputs(height); }
   [[nodiscard]] Index out_cols() const { return across.outputs(width); }
   [[nodiscard]] Index pixels() const { return out_rows() * out_cols(); }  // of one output
-  [[nodiscard]] Index depth() const { return k * down.kernel * across.kernel; }
+  [[nodiscard]] Index depth() const { return in_channels * down.kernel * across.kernel; }
 
   // As a multiply of [batch, pixels, depth] by the weight. The former has a row for each patch of
   // the input, in the order of the weight's own elements, and is left for the caller to fill in.
   [[nodiscard]] Gemm as_multiply() const {
-    return {{dtype, batch, pixels(), n, depth(), Op::gemm, reproducible},
-            {},
-            {weight.data, 0, 1, depth()},
-            {bias, 0, 0, 1},
-            {out.data, out.batch, out.channel == 1 && n > 1 ? n : 1, out.channel},
-            1,
-            has_bias ? 1.0 : 0.0};
+    Gemm gemm{{dtype, reproducible}, batch, pixels(), out_channels, depth()};
+    gemm.b = {weight.data, 0, 1, depth()};
+    gemm.c = {bias, 0, 0, 1};
+    gemm.d = {out.data, out.batch, out.channel == 1 ? out_channels : 1, out.channel};
+    gemm.beta = has_bias ? 1 : 0;
+    return gemm;
   }
 
   [[nodiscard]] double flops() const { return as_multiply().flops(); }
 };
-
-// For a problem whose `op` is Op::conv.
-inline const Conv& as_conv(const Problem& problem) { return static_cast<const Conv&>(problem); }
-inline Conv& as_conv(Problem& problem) { return static_cast<Conv&>(problem); }
 
 }  // namespace gt

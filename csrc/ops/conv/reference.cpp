@@ -1,7 +1,7 @@
-#include "ops/conv/reference.h"
-
-#include "common/numbers.h"
+// A convolution's reference: that of a multiply, on all of its patches written out.
 #include "ops/gemm/reference.h"
+#include "common/numbers.h"
+#include "ops/conv/description.h"
 
 namespace gt {
 namespace {
@@ -14,8 +14,8 @@ void write_patch(const Conv& call, Index batch, Index i, Index j, T* to) {
     for (Index x = 0; x < call.across.kernel; ++x) {
       const Index row = i * call.down.stride + r * call.down.dilation - call.down.padding;
       const Index col = j * call.across.stride + x * call.across.dilation - call.across.padding;
-      if (row < 0 || row >= call.m || col < 0 || col >= call.width) continue;
-      for (Index c = 0; c < call.k; ++c) {
+      if (row < 0 || row >= call.height || col < 0 || col >= call.width) continue;
+      for (Index c = 0; c < call.in_channels; ++c) {
         to[call.weight.offset(0, c, r, x)] = input[call.input.offset(batch, c, row, col)];
       }
     }
@@ -43,15 +43,16 @@ class ConvReference final : public Reference {
 
   // A convolution has no scalars, so both kinds of call are the same.
   void prepare(Problem& problem, CallKind /*call*/) const override {
-    for (Index batch = 0; batch < problem.batch; ++batch) {
-      Gemm image = image_of(as_conv(problem), batch);
+    for (Index batch = 0; batch < as<Conv>(problem).batch; ++batch) {
+      Gemm image = image_of(as<Conv>(problem), batch);
       images_[batch].prepare(image, CallKind::unscaled);
     }
   }
 
   [[nodiscard]] Finding check(const Problem& problem, CallKind /*call*/) const override {
-    for (Index batch = 0; batch < problem.batch; ++batch) {
-      Finding finding = images_[batch].check(image_of(as_conv(problem), batch), CallKind::unscaled);
+    for (Index batch = 0; batch < as<Conv>(problem).batch; ++batch) {
+      Finding finding =
+          images_[batch].check(image_of(as<Conv>(problem), batch), CallKind::unscaled);
       if (finding.ok()) continue;
       finding.detail += ", by pixel and channel, in image " + std::to_string(batch);
       return finding;

@@ -1,9 +1,8 @@
-#include "ops/gemm/backend.h"
-
+// Our own kernels as a backend. A candidate's name is its plan's.
 #include "common/numbers.h"
+#include "ops/gemm/description.h"
 #include "ops/gemm/multiply.h"
 #include "ops/gemm/planner.h"
-#include "ops/plain.h"
 #include "ops/planned.h"
 
 namespace gt {
@@ -30,13 +29,13 @@ class Multiplying final : public Kernel {
   static constexpr Op kOp = Op::gemm;
   static constexpr auto plan_named = gt::plan_named;
   static std::vector<Plan> plans_for(const Problem& problem, const Wish& wish) {
-    return gt::plans_for(best_isa(), as_gemm(problem), wish.threads, wish.exhaustive);
+    return gt::plans_for(best_isa(), as<Gemm>(problem), wish.threads, wish.exhaustive);
   }
 
   explicit Multiplying(const Plan& plan) : plan_(plan) {}
   [[nodiscard]] bool supports(const Problem& problem) const override { return problem.op == kOp; }
   void run(const Problem& problem, int threads, Scratch& scratch) const override {
-    const Gemm& gemm = as_gemm(problem);
+    const Gemm& gemm = as<Gemm>(problem);
     multiply(best_isa(), plan_, gemm, threads, scratch);
     // That kernel subtracts one sum from another, and so turns an infinity into a NaN.
     if (gemm.weights == Weights::int4 && !gemm.reproducible && reads_along_k(plan_.method) &&
@@ -48,20 +47,8 @@ class Multiplying final : public Kernel {
   Plan plan_;
 };
 
-class Plain final : public Kernel {
- public:
-  [[nodiscard]] bool supports(const Problem& /*problem*/) const override { return true; }
-  void run(const Problem& problem, int threads, Scratch& scratch) const override {
-    if (!run_plainly(best_isa(), problem, threads, scratch)) throw NotFinite();
-  }
-};
-
 }  // namespace
 
-std::unique_ptr<Kernel> plain_kernel() { return std::make_unique<Plain>(); }
-
-std::unique_ptr<Backend> built_in_backend() {
-  return std::make_unique<PlannedBackend<Multiplying>>();
-}
+std::unique_ptr<Backend> gemm_backend() { return std::make_unique<PlannedBackend<Multiplying>>(); }
 
 }  // namespace gt

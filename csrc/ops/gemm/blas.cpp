@@ -71,9 +71,10 @@ class Blas final : public Kernel {
     if (single_ == nullptr) throw std::runtime_error(library.path + " does not export " + needed);
   }
 
-  [[nodiscard]] bool supports(const Problem& gemm) const override {
-    return gemm.op == Op::gemm && !as_gemm(gemm).is_quantized() &&
-           (gemm.dtype != DType::float64 || double_ != nullptr) &&
+  [[nodiscard]] bool supports(const Problem& problem) const override {
+    if (problem.op != Op::gemm) return false;
+    const Gemm& gemm = as<Gemm>(problem);
+    return !gemm.is_quantized() && (gemm.dtype != DType::float64 || double_ != nullptr) &&
            std::min({gemm.batch, gemm.m, gemm.n, gemm.k}) > 0 &&
            std::max({gemm.batch * gemm.m, gemm.batch * gemm.n, gemm.k}) <= INT_MAX &&
            copies_fit(oriented(gemm));
@@ -87,7 +88,7 @@ class Blas final : public Kernel {
 
  private:
   [[nodiscard]] Gemm oriented(const Problem& problem) const {
-    return simplified(swap_ ? as_gemm(problem).swapped() : as_gemm(problem));
+    return simplified(swap_ ? as<Gemm>(problem).swapped() : as<Gemm>(problem));
   }
 
   // Of a, b and d. BLAS takes 16-bit types as float32.
@@ -181,7 +182,7 @@ class BlasBackend final : public Backend {
 
   [[nodiscard]] std::vector<Offer> list(const Problem& problem,
                                         const Wish& /*wish*/) const override {
-    if (problem.op != Op::gemm || as_gemm(problem).is_quantized() || problem.reproducible)
+    if (problem.op != Op::gemm || as<Gemm>(problem).is_quantized() || problem.reproducible)
       return {};
     if (library_.origin == Origin::user) return {{library_.name, Rank::asked_for}};
     return {{library_.name, Rank::spare}, {swapped_, Rank::spare}};

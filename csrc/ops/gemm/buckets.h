@@ -53,24 +53,23 @@ inline Index gpu_key(const Gemm& gemm, const Mode& mode) {
   const auto d = layout_of(gemm.d, gemm.batch, gemm.m, gemm.n);
   if (!a || !b || !d) return std::nullopt;
   // Tokens are rows, except in a weight's gradient, where a is by columns and they are summed over.
-  const int tokens = *a == 1 ? 3 : 1;
+  const int tokens = *a == 1 ? Gemm::kK : Gemm::kM;
   wide = wide && gemm.weights != Weights::int4;  // whose n and k cannot be just any size
-  Bucket bucket{{gemm.sizes(), 0, Op::gemm}, gemm.sizes()};
+  Bucket bucket = exact_bucket(gemm);
   auto& [key, low] = bucket;
   if (mode.gpu >= 0) {
     if (*d != 0) return std::nullopt;
     key.rest = gpu_key(gemm, mode);
     // Only a number of lines may vary: no stride depends on it, and so no alignment.
-    if (gemm.batch == 1 && (*a == 0 || *b == 0) && low[tokens] > 2) widen(bucket, tokens);
+    if (gemm.batch == 1 && (*a == 0 || *b == 0)) widen(bucket, tokens);
     return bucket;
   }
   bool exact = false;
 #pragma GCC unroll 4
-  for (int axis = 0; axis < 4; ++axis) {
-    if (low[axis] <= 2) continue;
+  for (int axis = Gemm::kBatch; axis <= Gemm::kK; ++axis) {
     if (wide || gemm.batch > 1 || axis == tokens) {
       widen(bucket, axis);
-    } else {
+    } else if (low[axis] > 2) {
       exact = true;
     }
   }

@@ -1,10 +1,14 @@
-#include "ops/gemm/integers.h"
-
+// The reference of a multiply of integers, which allows no error at all.
+//
+// Each row's weighted sum is compared with a @ (b @ weights), in the arithmetic of 32 bits that
+// wraps around. The weights are odd, so one wrong element always shows. Several cancel only by
+// chance, and must do so under two sets of weights.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "common/numbers.h"
+#include "ops/gemm/description.h"
 
 namespace gt {
 namespace {
@@ -43,12 +47,12 @@ class IntegerReference final : public Reference {
   }
 
   void prepare(Problem& problem, CallKind /*call*/) const override {
-    const Gemm& gemm = as_gemm(problem);
+    const Gemm& gemm = as<Gemm>(problem);
     std::fill_n(static_cast<Int32*>(gemm.d.data), gemm.m * gemm.n, kUnwritten);
   }
 
   [[nodiscard]] Finding check(const Problem& problem, CallKind /*call*/) const override {
-    const Gemm& gemm = as_gemm(problem);
+    const Gemm& gemm = as<Gemm>(problem);
     for (int set = 0; set < kSets; ++set) {
       for (Index i = 0; i < gemm.m; ++i) {
         const Int32* const row = static_cast<const Int32*>(gemm.d.data) + i * gemm.n;

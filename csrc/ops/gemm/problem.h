@@ -11,11 +11,13 @@
 
 #include <cstdint>
 
+#include "common/problem.h"
 #include "common/view.h"
 #include "simd/weights.h"
 
 namespace gt {
 
+constexpr Index kLargestSize = Index{1} << 30;  // that a program's call may have
 constexpr int kMostGpus = 64;
 constexpr int kFullAlignment = 16;  // in bytes: no GPU kernel asks for more
 
@@ -39,11 +41,15 @@ struct OnGpu {
   const void* b_scale = nullptr;
 };
 
-struct Gemm : Problem {
-  View a;  // [batch, m, k]
-  View b;  // [batch, k, n]
-  View c;  // [batch, m, n]; a bias has a row stride of 0
-  View d;  // [batch, m, n]
+struct Gemm : ProblemOf<Op::gemm> {
+  Index batch = 1;
+  Index m = 0;
+  Index n = 0;
+  Index k = 0;
+  View a{};  // [batch, m, k]
+  View b{};  // [batch, k, n]
+  View c{};  // [batch, m, n]; a bias has a row stride of 0
+  View d{};  // [batch, m, n]
   double alpha = 1;
   double beta = 0;
   OnGpu gpu{};
@@ -52,6 +58,9 @@ struct Gemm : Problem {
   bool is_mv = false;
   Weights weights = Weights::floats;
   Int4Weights int4{};
+
+  enum Axis : std::uint8_t { kBatch, kM, kN, kK };
+  [[nodiscard]] Axes axes() const { return {batch, m, n, k}; }
 
   [[nodiscard]] bool is_quantized() const {
     return weights != Weights::floats || is_integer(dtype);
@@ -82,18 +91,13 @@ struct Gemm : Problem {
 
   // The same product with the operands swapped: d' = b' @ a'. It must not be quantized.
   [[nodiscard]] Gemm swapped() const {
-    return {{dtype, batch, n, m, k, op, reproducible},
-            b.transposed(),
-            a.transposed(),
-            c.transposed(),
-            d.transposed(),
-            alpha,
-            beta};
+    Gemm gemm{{dtype, reproducible}, batch, n, m, k, b.transposed(), a.transposed()};
+    gemm.c = c.transposed();
+    gemm.d = d.transposed();
+    gemm.alpha = alpha;
+    gemm.beta = beta;
+    return gemm;
   }
 };
-
-// For a problem whose `op` is Op::gemm.
-inline const Gemm& as_gemm(const Problem& problem) { return static_cast<const Gemm&>(problem); }
-inline Gemm& as_gemm(Problem& problem) { return static_cast<Gemm&>(problem); }
 
 }  // namespace gt

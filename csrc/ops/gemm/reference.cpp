@@ -152,7 +152,7 @@ void GemmReference::project(const Gemm& gemm) {
 }
 
 void GemmReference::prepare(Problem& problem, CallKind call) const {
-  Gemm& gemm = as_gemm(problem);
+  Gemm& gemm = as<Gemm>(problem);
   const Index bytes = gemm.d.extent(gemm.batch, gemm.m, gemm.n) * size_of(gemm.dtype);
   std::memset(gemm.d.data, kNan, bytes);
   if (kind_for(gemm, call) == CallKind::unscaled) return;
@@ -224,7 +224,7 @@ Finding GemmReference::compare(const Gemm& gemm, CallKind call) const {
 }
 
 Finding GemmReference::check(const Problem& problem, CallKind call) const {
-  const Gemm& gemm = as_gemm(problem);
+  const Gemm& gemm = as<Gemm>(problem);
   const Index extent = gemm.d.extent(gemm.batch, gemm.m, gemm.n);
   if (extent == 0) return {};
   Finding finding = with_type(

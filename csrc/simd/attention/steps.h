@@ -3,7 +3,7 @@
 //
 // All work but that of PairSteps is in float32. A *transposed* matrix has one query in each lane,
 // so that a softmax needs no sum across lanes. Like a micro-kernel's record, everything here is
-// plain data.
+// mere data.
 #pragma once
 
 #include <cstdint>

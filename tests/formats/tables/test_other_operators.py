@@ -90,7 +90,7 @@ def test_other_spellings_are_read(headings, cells, problem):
         ("op,v_head_dim", "attention,64", "another column makes k 128"),
         ("group_size", "64", "which is for int4"),
         ("weights,group_size", "int8,64", "which is for int4"),
-        ("weights", "nf4", "the row is plain float32"),
+        ("weights", "nf4", "the row is unquantized float32"),
         ("weights", "fp8", "weights is float8"),
         ("w_bits", "4", "w_bits is '4'"),
         ("quantization", "int8", "quantization is 'int8'"),

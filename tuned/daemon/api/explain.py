@@ -71,11 +71,9 @@ def _flags(problem: Problem) -> list[str]:
         f"--dtype {problem.dtype}": problem.dtype != "float32",
         f"--batch {problem.batch}": problem.batch != 1,
         "--bias": problem.bias,
-        "--causal": problem.causal,
-        "--backward": problem.backward,
     }
-    settings = problem.operator.settings(problem).items()
-    flags |= {f"--{name.replace('_', '-')} {value}": True for name, value in settings}
+    settings = sorted(problem.operator.settings(problem).items(), key=lambda each: bool(each[1]))
+    flags |= {f"--{name.replace('_', '-')} {value}".strip(): True for name, value in settings}
     return [flag for flag, applies in flags.items() if applies]
 
 

@@ -107,7 +107,7 @@ def _options(arguments: str) -> dict[str, str]:
             raise BadInput(f"{value} is not tuned")
         if name not in _READ and value not in _OFF:
             option = f"--{name} {value}".strip()
-            raise BadInput(f"{option} is not tuned: remove it to tune the plain multiply")
+            raise BadInput(f"{option} is not tuned: remove it to tune the multiply without it")
         if options.setdefault(name, value) != value:
             raise BadInput(f"{name} is both {options[name]!r} and {value!r}: remove one")
     return options

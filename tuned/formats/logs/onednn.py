@@ -40,12 +40,12 @@ class _Tensor(NamedTuple):
 
     def steps(self, sizes: list[int], otherwise: str) -> list[int]:
         """Its strides. oneDNN's own tiled layouts do not show the tensor that they were made of."""
-        plain = self.order.isalpha() and len(self.order) == len(sizes)
-        if plain and self.strides:
+        is_unblocked = self.order.isalpha() and len(self.order) == len(sizes)
+        if is_unblocked and self.strides:
             if not re.fullmatch("x".join([r"\d{1,19}"] * len(sizes)), self.strides):
                 raise BadInput(_MALFORMED)
             return _numbers(self.strides)
-        order = [ord(letter) - ord("a") for letter in (self.order if plain else otherwise)]
+        order = [ord(letter) - ord("a") for letter in (self.order if is_unblocked else otherwise)]
         if sorted(order) != list(range(len(sizes))):
             raise BadInput(_MALFORMED)
         return [

@@ -18,8 +18,8 @@ from tuned.formats import cells
 from tuned.formats.grammar import Defaults
 from tuned.formats.tables import cutlass, operators
 from tuned.formats.tables.operators import OFF, Cell, Own, Settings
-from tuned.operators.description import ATTENTION_OPTIONS, CONV_OPTIONS
-from tuned.problem import FLOAT8, Op, Problem
+from tuned.operators import EVERY_OPERATOR, OPERATORS
+from tuned.problem import FLOAT8, Problem
 
 
 class Column(NamedTuple):
@@ -45,7 +45,7 @@ def _of_field(field: msgspec.structs.FieldInfo) -> Column:
     return _giving(field.name, lambda _, text: text.lower())
 
 
-def _plain(text: str) -> str:
+def _squeezed(text: str) -> str:
     return re.sub(r"[\W_]", "", text.lower())
 
 
@@ -58,24 +58,24 @@ def _tf32(name: str, text: str) -> Settings:
 def _scaling(name: str, text: str) -> Settings:
     if _MEASUREMENT.fullmatch(text) or text.lower() in OFF:
         return {}
-    return {"scaling": _plain(text).removeprefix("per").removesuffix("wise")}
+    return {"scaling": _squeezed(text).removeprefix("per").removesuffix("wise")}
 
 
 def _weights(name: str, text: str) -> Settings:
     """Other cells under that heading may count a model's weights, or name their file."""
-    plain = _unqualified(text)
-    if bits := re.fullmatch(r"(?:q?int|[si])([48])", plain):
+    bare = _unqualified(text)
+    if bits := re.fullmatch(r"(?:q?int|[si])([48])", bare):
         return {"weights": f"int{bits[1]}"}
-    if _QUANTIZED.fullmatch(plain):
+    if _QUANTIZED.fullmatch(bare):
         return _quantized(name, text)
     same_type = _other_type(name, text)
-    return {"weights": UNSET} | same_type if same_type or plain in OFF else {}
+    return {"weights": UNSET} | same_type if same_type or bare in OFF else {}
 
 
 def _quantized(name: str, text: str) -> Settings:
-    plain = _unqualified(text).rpartition(".")[2]
-    is_plain = plain in OFF or re.fullmatch(r"(b?f|fp|b?float)?(16|32|64)|half", plain)
-    return {} if is_plain else {_QUANTIZED_BY + name: text}
+    bare = _unqualified(text).rpartition(".")[2]
+    is_float = bare in OFF or re.fullmatch(r"(b?f|fp|b?float)?(16|32|64)|half", bare)
+    return {} if is_float else {_QUANTIZED_BY + name: text}
 
 
 def _unqualified(text: str) -> str:
@@ -83,15 +83,15 @@ def _unqualified(text: str) -> str:
 
 
 def _op_or_type(name: str, text: str) -> Settings:
-    plain = _unqualified(text)
-    if op := _OPS.get(plain):
+    bare = _unqualified(text)
+    if op := _OPS.get(bare):
         return {"op": op}
-    if _SOME_CONVOLUTION.search(plain):
+    if _SOME_CONVOLUTION.search(bare):
         return {_KIND + name: text}
     is_type = cells.names_a_type(text) and (name.lower().startswith("prec") or not text.isdigit())
     if is_type:
         return {"dtype": cells.dtype(name, text)}
-    if _QUANTIZED.fullmatch(plain) and not text.isdigit():
+    if _QUANTIZED.fullmatch(bare) and not text.isdigit():
         return _quantized(name, text)
     return operators.memory_format(name, text)
 
@@ -106,7 +106,7 @@ def _layout(name: str, text: str) -> Settings:
 
 
 def _operand(name: str, text: str) -> Settings:
-    letter = _plain(name)[0]
+    letter = _squeezed(name)[0]
     if operand := cutlass.operand(name, text):
         return {letter: operand}
     return {"batch": cells.size(name, text)} if letter == "b" else {}
@@ -118,9 +118,9 @@ def _other_type(name: str, text: str) -> Settings:
     return {_SAME_TYPE + name: cells.dtype(name, text)} if is_type else {}
 
 
-def _only(plain: str, advice: str) -> Column:
+def _only(usual: str, advice: str) -> Column:
     """A column whose other values describe what cannot be tuned, or is not clear."""
-    pattern = re.compile(plain)
+    pattern = re.compile(usual)
 
     def read(name: str, text: str) -> Settings:
         if not pattern.fullmatch(text.lower()):
@@ -134,17 +134,18 @@ _SAME_TYPE = "the type of "
 _KIND = "the kind in "
 _QUANTIZED_BY = "quantized by "
 _NAMESPACE = re.compile(r"^(aten::|torch\.)?(nn\.)?(functional\.)?")
-_OPS = {op: op for op in get_args(Op)} | {"bmm": "mm", "addmv": "mv"}
-_OPS |= dict.fromkeys(("sdpa", "scaled_dot_product_attention", "flash_attention"), "attention")
+_OPS = {op: op for op in OPERATORS}
+_OPS |= {alias: op for each in EVERY_OPERATOR for alias, op in each.aliases.items()}
 _SOME_CONVOLUTION = re.compile(r"conv(?!er)|depthwise")
 _QUANTIZED = re.compile(r"[48]|\d[- ]?bits?|w\da\d+|(i?q|q?u?int|nf)[1-8](_\w+)?|gptq|awq|gguf")
 # A benchmark's table may have its times under "tf32", and its speed-ups under "scaling".
 _MEASUREMENT = re.compile(r"(?![01](\.0)?$)\d[\d.,]* ?[x%]?")
-_NOT_TUNED = "is not tuned: remove the column to tune the plain multiply"
+_NOT_TUNED = "is not tuned: remove the column to tune the multiply without it"
 _OTHER_TYPE = Column(_other_type)
 _FIELDS = {field.name: _of_field(field) for field in msgspec.structs.fields(Problem)}
 _FIELDS["weights"] = Column(_weights, "weights")
-_READ_APART = ("tf32", "scaling", "group_size", *ATTENTION_OPTIONS, *CONV_OPTIONS)
+_READ_APART = {name for each in EVERY_OPERATOR for name in each.spellings} - {"weights"}
+_READ_APART |= {"tf32", "scaling"}
 _TYPE = "(?:d|data)?type"
 _OUT = "(?:out|output|result|c|d)"
 # Headings are matched in lower case, without marks or spaces. The first match counts.
@@ -152,7 +153,7 @@ _PATTERNS = {
     "tf32|(allow|use)tf32": Column(_tf32),
     "scaling|scal(e|ing)mode": Column(_scaling),
     **{heading: Column(own.read, own=own) for heading, own in operators.COLUMNS.items()},
-    **{_plain(name): column for name, column in _FIELDS.items() if name not in _READ_APART},
+    **{_squeezed(name): column for name, column in _FIELDS.items() if name not in _READ_APART},
     "(w|weights?)?quant(i[sz](ed|ation))?(type|mode|method|scheme)?|qtype": Column(_quantized),
     "(w|weights?|n|num)?bits|bitwidth": Column(_quantized),
     "batch(size|count|es)|(n|num)batch(es)?": _FIELDS["batch"],
@@ -194,7 +195,7 @@ _REMARK = re.compile(r"[(\[].*", re.DOTALL)
 
 @functools.lru_cache(maxsize=1024)
 def _column(heading: str) -> Column | None:
-    match = _ANY.fullmatch(_plain(heading[:100]))
+    match = _ANY.fullmatch(_squeezed(heading[:100]))
     return _COLUMNS[match.lastgroup] if match and match.lastgroup else None
 
 
@@ -229,7 +230,7 @@ def row_reader(headings: list[str], defaults: Defaults) -> Callable[[list[str]],
     needed = 1 + max(
         i
         for i, name, column in used
-        if column.field not in (None, "weights") or _plain(name) == "b"
+        if column.field not in (None, "weights") or _squeezed(name) == "b"
     )
     usual = defaults.fields()
 
@@ -270,10 +271,10 @@ def row_reader(headings: list[str], defaults: Defaults) -> Callable[[list[str]],
 def _check(headings: list[str], fields: list[tuple[str, str]]) -> None:
     seen = set()
     for name, field in fields:
-        if (key := field if field in ("m", "n", "k") else _plain(name)) in seen:
+        if (key := field if field in ("m", "n", "k") else _squeezed(name)) in seen:
             raise BadInput(f"the table has two columns for {field}: remove one")
         seen.add(key)
-    names = {_plain(_REMARK.sub("", heading)): heading for heading in headings}
+    names = {_squeezed(_REMARK.sub("", heading)): heading for heading in headings}
     layout = [heading for name, heading in names.items() if _BLAS.fullmatch(name)]
     layout += [names[a] for a, b in (("ta", "tb"), ("at", "bt")) if a in names and b in names]
     if layout:

@@ -13,16 +13,20 @@ from msgspec import UNSET
 
 from tuned.errors import BadInput
 from tuned.formats import cells
-from tuned.operators.quantized import GROUP_SIZES
+from tuned.operators import OPERATORS
+from tuned.operators.attention import Attention
+from tuned.operators.conv import Conv
+from tuned.operators.gemm.quantized import GROUP_SIZES, Int4Weights
 from tuned.problem import ITEM_SIZES, Problem
 
 Settings = dict[str, Any]
 Reader = Callable[[str, str], Settings]
 
-CONV, ATTENTION, INT4 = "a convolution", "attention", "int4 weights"
-OWNERS = {"conv1d": CONV, "conv2d": CONV, "attention": ATTENTION, "int4": INT4}
+CONV, ATTENTION, INT4 = Conv.name, Attention.name, Int4Weights.owner
+OWNERS = {op: each.name for op, each in OPERATORS.items() if each.name in (CONV, ATTENTION)}
+OWNERS["int4"] = INT4
 """By a row's op, or its weights."""
-_OPS = {CONV: "conv1d or conv2d", ATTENTION: "attention"}
+_OPS = {own: " or ".join(op for op in OWNERS if OWNERS[op] == own) for own in (CONV, ATTENTION)}
 _ONLY_OF_CONVOLUTIONS = re.compile(
     r"(kernel|filter)[\W_]*(size|shape)|(kernel|filter|stride|pad)[\W_]*[hw]$|padding|dilation"
     r"|depthwise|^kh$"
@@ -146,13 +150,13 @@ def check_others(op: str | None, others: list[Cell]) -> None:
 def needs_op(sign: str, owner: str) -> BadInput:
     return BadInput(
         f"{sign}, as for {owner}, and the row has no op: give {_OPS[owner]} in an op column or "
-        "with --op, or linear if M, N and K are a plain multiply's"
+        "with --op, or linear if M, N and K are a multiply's"
     )
 
 
 def check_kind(op: str | None, heading: str, text: str) -> None:
     """Of a cell that calls its row some kind of convolution, without naming an op."""
-    if op not in (None, "conv1d", "conv2d"):
+    if op is not None and OWNERS.get(op) != CONV:
         return
     if re.search(r"3d|transpose|deconv|depthwise|dw|group|backward|bwd|grad", text.lower()):
         raise BadInput(f"{heading} is {text[:40]!r}, which is not tuned: remove the row")
@@ -165,8 +169,8 @@ def check_quantized(problem: Problem, heading: str, text: str) -> None:
     cell = f"{heading} is {text[:40]!r}"
     if not problem.weights and ITEM_SIZES[problem.dtype] > 1:
         raise BadInput(
-            f"{cell}, and the row is plain {problem.dtype}: give int8 or int4 as its weights, or "
-            "int8 or a float8 type as its dtype, or remove the column"
+            f"{cell}, and the row is unquantized {problem.dtype}: give int8 or int4 as its "
+            "weights, or int8 or a float8 type as its dtype, or remove the column"
         )
     scales = re.search(r"(token|row|channel)|block|\dx\d", text.lower())
     if problem.scaling and scales and not (scales[1] and problem.scaling == "row"):

@@ -15,7 +15,8 @@ import torch
 
 from tuned.errors import TunedError
 from tuned.native import gpu_code
-from tuned.native.bridge import _native, gemm_of
+from tuned.native.bridge import _native
+from tuned.operators.gemm.native import native_of
 from tuned.problem import ITEM_SIZES, Problem
 from tuned.results import DEFAULT, Mode
 from tuned.worker.gpu.bench import GpuBench, Unsupported
@@ -35,11 +36,11 @@ def options_for(problem: Problem, mode: Mode, call: Call, lossy: bool = False) -
     narrow = ITEM_SIZES[problem.out_dtype or problem.dtype] == 2 and not lossy
     reductions = _native.REDUCE_IN_COMPUTE_TYPE if narrow else _native.EVERY_REDUCTION
     return _native.Options(
-        torch.cuda.current_device(),
-        _WORKSPACE_BYTES if mode.workspace_bytes is None else mode.workspace_bytes,
-        0 if mode.reduction == "none" else reductions,
-        mode.fast_accumulation,
-        getattr(_native.Activation, call.activation),
+        device=torch.cuda.current_device(),
+        workspace_bytes=_WORKSPACE_BYTES if mode.workspace_bytes is None else mode.workspace_bytes,
+        reductions=0 if mode.reduction == "none" else reductions,
+        fast_accumulation=mode.fast_accumulation,
+        activation=getattr(_native.Activation, call.activation),
     )
 
 
@@ -47,7 +48,7 @@ def kernel_for(
     problem: Problem, mode: Mode, call: Call, addresses: list[int], name: str, lossy: bool = False
 ) -> _native.GpuKernel:
     """Raises Unsupported."""
-    gemm = gemm_of(msgspec.structs.replace(problem, bias=call.bias))
+    gemm = native_of(msgspec.structs.replace(problem, bias=call.bias))
     try:
         plain = _native.is_cublaslts(name)
         code = None if plain else gpu_code.for_problem(problem, torch.cuda.current_device())
@@ -108,7 +109,7 @@ class CublasLtBench(GpuBench):
 
     def _matmul(self, variant: str) -> _native.Matmul:
         options = options_for(self.problem, self.mode, Call(self.problem.bias))
-        return _native.Matmul(gemm_of(self.problem), variant, options, self.copies[0].addresses)
+        return _native.Matmul(native_of(self.problem), variant, options, self.copies[0].addresses)
 
     def _guesses(self, variant: str, count: int) -> list[str]:
         try:

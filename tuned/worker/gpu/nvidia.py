@@ -10,7 +10,8 @@ import torch
 from tuned.errors import BadInput, TunedError
 from tuned.formats.grammar import Blas
 from tuned.native import gpu_code, gpus
-from tuned.native.bridge import _native, gemm_of
+from tuned.native.bridge import _native
+from tuned.operators.gemm.native import native_of
 from tuned.orders import Check, Tune
 from tuned.problem import Problem
 from tuned.results import DEFAULT, Candidate, Mode, Result, Span, largest_of
@@ -143,4 +144,4 @@ def _may_cover(name: str, span: Span | None) -> bool:
 
 
 def _variants(order: Tune) -> list[str]:
-    return _native.variants_for(gemm_of(largest_of(order.problem, order.bucket)))
+    return _native.variants_for(native_of(largest_of(order.problem, order.bucket)))

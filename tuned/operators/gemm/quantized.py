@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, ClassVar
 
 import msgspec
 from msgspec import UNSET
 
 from tuned.errors import BadInput
-from tuned.operators.description import assign
+from tuned.operators.description import Spelling, assign
 from tuned.operators.dtypes import INTEGERS, ITEM_SIZES, dtype_named
-from tuned.operators.gemm import Gemm, check_strides, views_of
+from tuned.operators.gemm import LARGEST_SIZE, Gemm, check_strides, views_of
 from tuned.operators.views import Ends, Sizes
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from tuned.problem import Problem
 
 DTYPES = ("float32", "bfloat16", "float16")
 GROUP_SIZES = (32, 64, 128, 256)
 _USUAL_GROUP_SIZE = 128
-_LARGEST_SIZE = 2**30
 
 
 class _Quantized(Gemm):
@@ -30,8 +28,8 @@ class _Quantized(Gemm):
     def _check_shape(self, problem: Problem) -> None:
         if problem.batch != 1:
             raise BadInput(f"{self.name} has no batch: multiply m by it instead")
-        if not all(1 <= size <= _LARGEST_SIZE for size in problem.sizes):
-            raise BadInput(f"{self.name} takes sizes from 1 to {_LARGEST_SIZE:,}")
+        if not all(1 <= size <= LARGEST_SIZE for size in problem.sizes):
+            raise BadInput(f"{self.name} takes sizes from 1 to {LARGEST_SIZE:,}")
         check_strides(problem)
 
     def family(self, problem: Problem) -> tuple[object, ...]:
@@ -49,7 +47,6 @@ class Integers(_Quantized):
     options = ("a_strides", "b_strides", "b_dtype", "out_dtype")
 
     def normalise(self, problem: Problem) -> None:
-        self.refuse_other_options(problem)
         assign(problem, dtype=dtype_named(problem.dtype))
         for name, only in ("b_dtype", "int8"), ("out_dtype", "int32"):
             if (given := getattr(problem, name)) is not UNSET and dtype_named(given) != only:
@@ -75,9 +72,11 @@ class Int8Weights(_Quantized):
 
     name = "a multiply by int8 weights"
     options: tuple[str, ...] = ("weights", "a_strides")
+    owner = "linear"
+    spellings: ClassVar[dict[str, Spelling]] = {"weights": "word", "group_size": "size"}
+    telltales: ClassVar = {"linear": r"weights int[48]"}
 
     def normalise(self, problem: Problem) -> None:
-        self.refuse_other_options(problem)
         assign(problem, dtype=dtype_named(problem.dtype))
         if problem.op != "linear":
             raise BadInput(f"weights is for linear, and the op is {problem.op}: leave it out")
@@ -112,6 +111,7 @@ class Int4Weights(Int8Weights):
 
     name = "a multiply by int4 weights"
     options = ("weights", "group_size")
+    owner = "int4 weights"
     exact_sizes = ("n", "k")
 
     def normalise(self, problem: Problem) -> None:

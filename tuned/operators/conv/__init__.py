@@ -4,28 +4,34 @@ high and `width` wide, and that of `conv1d` is m long."""
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from itertools import product
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import msgspec
 from msgspec import UNSET
 
 from tuned.errors import BadInput
-from tuned.operators.description import CONV_OPTIONS, Operator, assign
+from tuned.operators.description import Operator, Spelling, assign
 from tuned.operators.dtypes import FLOATS, ITEM_SIZES, dtype_named
 from tuned.operators.views import MAX_BYTES, Ends, Sizes, bucket_ends
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from tuned.problem import Problem
 
-# The limits are those of csrc/ops/conv/problem.h. Each range starts with the usual value.
+# The limits are those of csrc/ops/conv/problem.h.
 LARGEST_IMAGE = 2**24
-_RANGES = {"kernel_size": (1, 32), "stride": (1, 32), "padding": (0, 31), "dilation": (1, 16)}
+LARGEST_KERNEL, LARGEST_STRIDE, LARGEST_DILATION = 32, 32, 16
+_RANGES = {
+    "kernel_size": (1, LARGEST_KERNEL),
+    "stride": (1, LARGEST_STRIDE),
+    "padding": (0, LARGEST_KERNEL - 1),
+    "dilation": (1, LARGEST_DILATION),
+}
+"""Each starts with the usual value."""
 
 
-class Axis(NamedTuple):
+class Window(NamedTuple):
     kernel_size: int = 1
     stride: int = 1
     padding: int = 0
@@ -40,11 +46,11 @@ class Axis(NamedTuple):
         return (inputs - self.shortest) // self.stride + 1
 
 
-def axes_of(problem: Problem) -> tuple[Axis, Axis]:
+def windows_of(problem: Problem) -> tuple[Window, Window]:
     """Down and across. A `conv1d` has only the former."""
     given = {name: values for name in _RANGES if (values := getattr(problem, name))}
-    down, across = (Axis(**{name: each[i] for name, each in given.items()}) for i in (0, -1))
-    return down, across if problem.op == "conv2d" else Axis()
+    down, across = (Window(**{name: each[i] for name, each in given.items()}) for i in (0, -1))
+    return down, across if problem.op == "conv2d" else Window()
 
 
 def layouts_of(problem: Problem) -> tuple[bool, bool]:
@@ -57,22 +63,30 @@ def channels_last_for(of_input: bool, of_weight: bool) -> object:
 
 
 def _pixels(problem: Problem) -> int:
-    down, across = axes_of(problem)
+    down, across = windows_of(problem)
     return down.outputs(problem.m) * across.outputs(problem.width or 1)
 
 
 def _depth(problem: Problem) -> int:
-    return problem.k * math.prod(axis.kernel_size for axis in axes_of(problem))
+    return problem.k * math.prod(window.kernel_size for window in windows_of(problem))
 
 
 class Conv(Operator):
     name = "a convolution"
-    options = ("bias", *CONV_OPTIONS)
+    owner = "conv1d and conv2d"
+    package = __name__
+    axes = ("batch", "m", "width", "n", "k")
+    spellings: ClassVar[dict[str, Spelling]] = {
+        "width": "size",
+        **dict.fromkeys(_RANGES, "pair"),
+        "channels_last": "layout",
+    }
+    options = ("bias", *spellings)
+    telltales: ClassVar = dict.fromkeys(("conv1d", "conv2d"), r"(kernel[_-]size|width) \d")
     runs_on_gpus = False
     exact_sizes = ("n", "k")
 
     def normalise(self, problem: Problem) -> None:
-        self.refuse_other_options(problem)
         if type(problem.bias) is not bool:
             raise BadInput(f"bias is {problem.bias!r}: use true or false")
         assign(problem, dtype=dtype_named(problem.dtype))
@@ -88,21 +102,17 @@ class Conv(Operator):
                 raise BadInput(f"{name} is {size!r}: for {problem.op}, use 1 to {LARGEST_IMAGE:,}")
         for name in _RANGES:
             _normalise_pair(problem, name)
-        for name, size, axis in zip(
-            ("m", "width"), (problem.m, width), axes_of(problem), strict=True
+        for name, size, window in zip(
+            ("m", "width"), (problem.m, width), windows_of(problem), strict=True
         ):
-            if size < axis.shortest:
-                raise BadInput(f"{name} is {size}, and the kernel needs at least {axis.shortest}")
+            if size < window.shortest:
+                raise BadInput(f"{name} is {size}, and the kernel needs at least {window.shortest}")
         if self.nbytes(problem) > MAX_BYTES:
             raise BadInput("an operand's size overflows: check the sizes")
         _normalise_layout(problem)
 
-    def identity(self, problem: Problem) -> str:
-        options = [getattr(problem, name) or None for name in self.options]
-        return msgspec.json.encode([problem.op, problem.dtype, problem.sizes, options]).decode()
-
     def family(self, problem: Problem) -> tuple[object, ...]:
-        is_pointwise = axes_of(problem) == (Axis(), Axis())
+        is_pointwise = windows_of(problem) == (Window(), Window())
         return problem.op, problem.dtype, layouts_of(problem), is_pointwise
 
     def stock(self, problem: Problem) -> str:
@@ -125,22 +135,16 @@ class Conv(Operator):
 
     def resized(self, problem: Problem, sizes: Sizes, keep_strides: bool) -> Problem:
         """A bucket may start below the shortest input."""
-        sizes = sizes._replace(m=max(sizes.m, axes_of(problem)[0].shortest))
-        return msgspec.structs.replace(problem, **sizes._asdict())
+        sizes = sizes._replace(m=max(sizes.m, windows_of(problem)[0].shortest))
+        return super().resized(problem, sizes, keep_strides)
 
     def edge(self, problem: Problem, sizes: Sizes, keep_strides: bool, is_high: bool) -> Problem:
-        """The width is rounded too, though it is none of the sizes."""
+        """The width is rounded too, though a stored bucket leaves it out."""
         edge = self.resized(problem, sizes, keep_strides)
         if problem.width is UNSET:
             return edge
-        width = max(bucket_ends(problem.width)[is_high], axes_of(problem)[1].shortest)
+        width = max(bucket_ends(problem.width)[is_high], windows_of(problem)[1].shortest)
         return msgspec.structs.replace(edge, width=width)
-
-    def keeps_strides(self, problem: Problem, low: Sizes, high: Sizes) -> bool:
-        return False
-
-    def is_routed(self, problem: Problem) -> bool:
-        return True
 
     def bucket(self, problem: Problem, on_gpu: bool, wide: bool) -> list[Ends] | None:
         batch, m, n, k = problem.sizes
@@ -150,27 +154,6 @@ class Conv(Operator):
         layouts = (UNSET, "input", True) if problem.op == "conv2d" else (UNSET, "input")
         for dtype, bias, last in product(FLOATS, (False, True), layouts):
             yield msgspec.structs.replace(problem, dtype=dtype, bias=bias, channels_last=last)
-
-    def notes(self, problem: Problem) -> list[str]:
-        notes = {
-            problem.dtype: True,
-            f"batch {problem.batch}": problem.batch != 1,
-            "bias": problem.bias,
-        }
-        return [note for note, applies in notes.items() if applies] + [
-            f"{name} {value}" for name, value in self.settings(problem).items()
-        ]
-
-    def settings(self, problem: Problem) -> dict[str, str]:
-        return {
-            name: "x".join(map(str, value if len(set(value)) > 1 else value[:1]))
-            if isinstance(value, tuple)
-            else "both"
-            if value is True
-            else str(value)
-            for name in CONV_OPTIONS
-            if (value := getattr(problem, name))
-        }
 
 
 def _normalise_pair(problem: Problem, name: str) -> None:

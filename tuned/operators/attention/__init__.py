@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import product
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import msgspec
 from msgspec import UNSET
 
 from tuned.errors import BadInput
-from tuned.operators.description import ATTENTION_OPTIONS, Operator, assign
+from tuned.operators.description import Operator, Spelling, assign
 from tuned.operators.dtypes import ITEM_SIZES, dtype_named
 from tuned.operators.views import Ends, Sizes, bucket_ends
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from tuned.problem import Problem
 
 # The limits are those of csrc/ops/attention/problem.h.
@@ -23,7 +22,6 @@ MOST_HEADS = LARGEST_HEAD = 4096
 MOST_TOKENS = 2**24
 DTYPES = ("float32", "bfloat16", "float16")
 MASKS = ("keys", "queries", "full")
-SHORTEST_TUNED_CACHE = 512
 
 _LONG_CACHE_ELEMENTS = 2**21
 _LONG_CACHE_KEYS = 515, 8195
@@ -31,13 +29,24 @@ _LONG_CACHE_KEYS = 515, 8195
 
 
 class Attention(Operator):
-    name = "attention"
-    options = ATTENTION_OPTIONS
+    name = owner = "attention"
+    package = __name__
+    spellings: ClassVar[dict[str, Spelling]] = {
+        "heads": "size",
+        "kv_heads": "size",
+        "causal": "switch",
+        "mask": "word",
+        "backward": "switch",
+    }
+    options = tuple(spellings)
+    telltales: ClassVar = {"attention": r"heads \d"}
+    aliases: ClassVar = dict.fromkeys(
+        ("sdpa", "scaled_dot_product_attention", "flash_attention"), "attention"
+    )
     runs_on_gpus = False
     exact_sizes = ("k",)
 
     def normalise(self, problem: Problem) -> None:
-        self.refuse_other_options(problem)
         assign(problem, bias=UNSET, dtype=dtype_named(problem.dtype))
         if problem.dtype not in DTYPES:
             raise BadInput(f"attention is tuned in {', '.join(DTYPES)}, not in {problem.dtype}")
@@ -61,10 +70,6 @@ class Attention(Operator):
         for name, size, most in zip(Sizes._fields, problem.sizes, limits, strict=True):
             if not 1 <= size <= most:
                 raise BadInput(f"{name} is {size}: for attention, use 1 to {most:,}")
-
-    def identity(self, problem: Problem) -> str:
-        options = [getattr(problem, name) or None for name in ATTENTION_OPTIONS]
-        return msgspec.json.encode([problem.op, problem.dtype, problem.sizes, options]).decode()
 
     def family(self, problem: Problem) -> tuple[object, ...]:
         heads, kv_heads = heads_of(problem)
@@ -99,39 +104,18 @@ class Attention(Operator):
             fewest, most = _LONG_CACHE_KEYS
             fitting = _LONG_CACHE_ELEMENTS // (sizes.batch * heads_of(problem)[1] * sizes.k)
             sizes = sizes._replace(n=min(max(fitting | 3, fewest), most))
-        return msgspec.structs.replace(problem, **sizes._asdict())
-
-    def keeps_strides(self, problem: Problem, low: Sizes, high: Sizes) -> bool:
-        return False
-
-    def is_routed(self, problem: Problem) -> bool:
-        return True
+        return super().resized(problem, sizes, keep_strides)
 
     def bucket(self, problem: Problem, on_gpu: bool, wide: bool) -> list[Ends] | None:
         batch, m, n, k = problem.sizes
         keys = (1, MOST_TOKENS) if m == 1 else bucket_ends(n)
         return None if on_gpu else [bucket_ends(batch), bucket_ends(m), keys, (k, k)]
 
-    def notes(self, problem: Problem) -> list[str]:
-        notes = {
-            problem.dtype: True,
-            f"batch {problem.batch}": problem.batch != 1,
-            f"heads {problem.heads}": True,
-            f"kv_heads {problem.kv_heads}": problem.kv_heads != problem.heads,
-            "causal": problem.causal,
-            f"mask {problem.mask}": problem.mask,
-            "backward": problem.backward,
-        }
-        return [note for note, applies in notes.items() if applies]
-
     def settings(self, problem: Problem) -> dict[str, str]:
-        shared = problem.kv_heads != problem.heads
-        given = {
-            "heads": problem.heads,
-            "kv_heads": shared and problem.kv_heads,
-            "mask": problem.mask,
-        }
-        return {name: str(value) for name, value in given.items() if value}
+        settings = super().settings(problem)
+        if problem.kv_heads == problem.heads:
+            del settings["kv_heads"]
+        return settings
 
     def variants(self, problem: Problem) -> Iterator[Problem]:
         for dtype, causal, mask in product(DTYPES, (False, True), (UNSET, *MASKS)):

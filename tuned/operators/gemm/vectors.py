@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from tuned.errors import BadInput
-from tuned.operators.description import COMMON_OPTIONS
 from tuned.operators.dtypes import FLOATS
-from tuned.operators.gemm import Gemm
+from tuned.operators.gemm import COMMON_OPTIONS, Gemm
 from tuned.operators.views import Sizes
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from tuned.problem import Problem
 
 

@@ -2,38 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import product
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
 from tuned.errors import BadInput
-from tuned.operators.description import COMMON_OPTIONS, GPU_OPTIONS, OWNERS, Operator, assign
+from tuned.operators.description import Operator, assign
 from tuned.operators.dtypes import FLOAT8, FLOATS, ITEM_SIZES, dtype_named
 from tuned.operators.views import FULL_ALIGNMENT, MAX_BYTES, Ends, Sizes, View, bucket_ends
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from tuned.problem import Problem
 
-
-_RARE_OPTIONS = [name for name in OWNERS if name not in COMMON_OPTIONS]
-_rare_options_of, _NONE_OF_THEM = attrgetter(*_RARE_OPTIONS), (UNSET,) * len(_RARE_OPTIONS)
+LARGEST_SIZE = 2**30
+"""That a program's call may have, as in csrc/ops/gemm/problem.h."""
+COMMON_OPTIONS = ("bias", "a_strides", "b_strides", "out_strides")
+GPU_OPTIONS = ("tf32", "b_dtype", "out_dtype", "scaling", "alignment")
+_gpu_options_of, _NONE_OF_THEM = attrgetter(*GPU_OPTIONS), (UNSET,) * len(GPU_OPTIONS)
 
 
 class Gemm(Operator):
     name = "a multiply without quantized weights"
     options: tuple[str, ...] = (*COMMON_OPTIONS, *GPU_OPTIONS)
+    owner = "linear and mm"
+    package = __name__
+    aliases: ClassVar = {"bmm": "mm", "addmv": "mv"}
 
     def normalise(self, problem: Problem) -> None:
         if type(problem.bias) is not bool:
             raise BadInput(f"bias is {problem.bias!r}: use true or false")
-        # Lists are long and mostly plain, so a plain problem skips the checks that cannot fail.
-        if problem.dtype not in FLOATS or _rare_options_of(problem) != _NONE_OF_THEM:
-            self.refuse_other_options(problem)
+        # Lists are long and mostly of floats alone, which skip the checks that cannot fail.
+        if problem.dtype not in FLOATS or _gpu_options_of(problem) != _NONE_OF_THEM:
             _normalise_types(problem)
         check_strides(problem)
 
@@ -66,6 +69,9 @@ class Gemm(Operator):
             return batch * (m * k + k * n + 2 * m * n) * max(2 * min(size, 4), 4)
         for_blas = (m * k + k * n + m * n) * max(size, 4)  # float32 copies
         return for_blas + 8 * ((batch * m + k) * (n // 16 + 1) + n + k)
+
+    def views(self, problem: Problem) -> tuple[View, View, View]:
+        return views_of(problem)
 
     def resized(self, problem: Problem, sizes: Sizes, keep_strides: bool) -> Problem:
         batch, m, n, k = sizes
@@ -111,10 +117,6 @@ class Gemm(Operator):
             f"aligned to {problem.alignment}": problem.alignment,
         }
         return [note for note, applies in notes.items() if applies]
-
-    def settings(self, problem: Problem) -> dict[str, str]:
-        given = {"weights": problem.weights, "group_size": problem.group_size}
-        return {name: str(value) for name, value in given.items() if value}
 
     def variants(self, problem: Problem) -> Iterator[Problem]:
         batch, m, n, k = problem.sizes
