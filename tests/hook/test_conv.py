@@ -114,7 +114,7 @@ def test_images_of_about_the_same_size_share_one_result():
         lambda: [call(11, 17), call(16, 32), call(16, 33)], first=lambda: call(12, 20)
     )
     assert calls == 2
-    misses = [miss_of(each) for each in tallies() if each.problem.sizes[2:] == (5, 2)]
+    misses = [miss_of(each) for each in tallies() if each.problem.axes[3:] == [5, 2]]
     assert all(miss.bucket == bucket_of(miss.problem) for miss in misses)
     assert len({subject_of(miss.problem, miss.bucket) for miss in misses}) == len(misses) == 2
     low, high = misses[0].bucket.edges(misses[0].problem)

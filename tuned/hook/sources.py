@@ -7,7 +7,7 @@ import torch
 
 from tuned.hook.table import CPU, miss_of, table, tallies
 from tuned.native import gpus
-from tuned.native.bridge import _native, cpu_environment
+from tuned.native.bridge import _native, cpu_environment, native_span
 from tuned.protocol import Miss, Rule, Use
 from tuned.results import Environment, Span
 
@@ -91,11 +91,12 @@ class Hooked(Source):
 
     def provisional(self) -> list[Rule]:
         on_cpu = self._gpu == CPU
-        seen = {(tuple(t.low), tuple(t.high), t.mode.threads * on_cpu) for t in self._tallies()}
+        seen = {(*t.low, *t.high, t.mode.threads * on_cpu) for t in self._tallies()}
 
         def is_in_use(rule: Rule) -> bool:
             span = rule.bucket or (None if on_cpu else Span(rule.problem.sizes, rule.problem.sizes))
-            return span is not None and (span.low, span.high, rule.mode.threads) in seen
+            axes = native_span(rule.problem, span) if span else None
+            return axes is not None and (*axes.low, *axes.high, rule.mode.threads) in seen
 
         return [rule for rule in table.rules_for(self._gpu) if rule.provisional and is_in_use(rule)]
 
