@@ -109,7 +109,7 @@ def test_a_winner_that_has_become_slower_is_demoted(site):
         until_on_trial()
         calls(120)
         assert route(call) == "tuned"
-        torch_cuda.SLOW_DOWN
+        change("step_ns", 200000)
         for _ in range(200):
             if calls(50) == [0, 0]:
                 break

@@ -57,7 +57,7 @@ def _native_span(span: Span | None) -> _native.Span | None:
 
 def _native_rule(rule: Rule, gpu: int, libraries: dict[str, str]) -> _native.Rule:
     mode, trials = rule.mode, list(rule.trials.names) if rule.trials else []
-    is_untimed = rule.trials and not (rule.trials.raced or rule.live)
+    is_untimed = gpu == CPU and rule.trials and not (rule.trials.raced or rule.live)
     # A GPU's events cannot see what a winner saves the host.
     gains_on_host = gpu != CPU and rule.winner != DEFAULT and rule.speedup < rule.margin
     return _native.Rule(
