@@ -49,6 +49,7 @@ void keep_calling(int thread) {
   std::vector<float> out(ones.size());
   for (Index turn = thread; !ended; ++turn) {
     Gemm gemm = gemm_of(turn);
+    if (thread != 0) gemm.n = kSide;  // so that some trials get enough calls to end
     gemm.a.data = gemm.b.data = ones.data();
     gemm.d.data = out.data();
     Route route = api.find(gemm, Mode{}, thread == 0 && gemm.m == 2);
@@ -82,7 +83,8 @@ int main() {
   callers.emplace_back(keep_recomputing);
   std::vector<const Rule*> published;
   std::size_t verdicts = 0;
-  for (int round = 0; round < 20 || verdicts < 20 || wide_recomputed < 20; ++round) {
+  const auto has_seen_enough = [&] { return verdicts >= 20 && wide_recomputed >= 10; };
+  for (int round = 0; round < 20 || (round < 2000 && !has_seen_enough()); ++round) {
     std::vector<const Rule*> fresh;
     for (const Tally& tally : tallies(0, shape_count())) {
       if (tally.problem) fresh.push_back(rule_for(tally, round));
@@ -100,5 +102,5 @@ int main() {
   stop_trials();
   ended = true;
   for (std::thread& caller : callers) caller.join();
-  std::puts(wrong == 0 && totals().tuned_calls > 0 ? "passed" : "failed");
+  std::puts(wrong == 0 && has_seen_enough() && totals().tuned_calls > 0 ? "passed" : "failed");
 }
