@@ -367,7 +367,7 @@ class Client:
             ]
             request = protocol.Sync(
                 environment=bundle.environment,
-                device="cuda" if bundle.environment.validators else "cpu",
+                device=bundle.environment.kind,
                 cursor=None,
                 misses=misses,
                 urgent=True,

@@ -4,8 +4,9 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from tuned import life
 from tuned.problem import Problem
-from tuned.results import DEFAULT, Environment, Live, Mode, Result, Span, Trials
+from tuned.results import Environment, Live, Mode, Result, Span, Trials
 
 MAX_BODY_BYTES = 4 * 2**20
 MAX_PROBLEMS = 1000
@@ -369,22 +370,15 @@ class Rule(msgspec.Struct, omit_defaults=True, gc=False):
     created: float | None = None
     live: tuple[Live, ...] = ()
     margin: float = 0
-    """What a candidate must gain on the program's own calls. With 0, the program judges nothing."""
+    """What a candidate must gain on the program's own calls, if it may judge."""
 
-    def as_judged_by(self, uid: int, margin: float) -> "Rule":
-        """For one user's programs, which start where their earlier ones left off."""
-        own = next((each for each in self.live if each.uid == uid and margin), None)
-        rule = msgspec.structs.replace(self, live=(own,) if own else (), margin=margin)
-        if own is None:
-            return rule
-        rule.winner, rule.speedup = own.winner, own.speedup
-        rule.best_us = own.default_us / own.speedup
-        trials = self.trials or Trials((), margin, raced=True)
-        names = [name for name in trials.names if name not in (own.winner, *own.beaten)]
-        if own.winner == DEFAULT != self.winner:  # what made a race's winner slow may have passed
-            names.insert(0, self.winner)
-        rule.trials = msgspec.structs.replace(trials, names=tuple(names))
-        return rule
+    @property
+    def may_judge(self) -> bool:
+        return self.margin > 0
+
+    @property
+    def is_timed(self) -> bool:
+        return life.state_of(self) is not life.State.VERIFIED
 
     @classmethod
     def of(cls, result: Result) -> "Rule":

@@ -44,6 +44,10 @@ class Environment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     validators: tuple[tuple[str, str], ...] = ()
     """On a GPU, what TunableOp holds a results file to."""
 
+    @property
+    def kind(self) -> Literal["cpu", "cuda"]:
+        return "cuda" if self.validators else "cpu"
+
     def differences(self, other: "Environment") -> list[str]:
         return [
             f"{name}: expected {getattr(self, name)!r}, found {getattr(other, name)!r}"
@@ -140,10 +144,9 @@ class Live(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     """Candidates that lost their trial, or won and then became slower than the default."""
     uid: int = 0
 
-    def outweighs(self, provisional_winner: str | None) -> bool:
-        if self.winner != DEFAULT:
-            return True
-        return bool(self.beaten) and provisional_winner in (DEFAULT, *self.beaten)
+    @property
+    def best_us(self) -> float:
+        return self.default_us / self.speedup
 
 
 class Candidate(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -154,6 +157,8 @@ class Candidate(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Result(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+    """tuned/life.py says what `provisional`, `trials`, `live` and `unverified` mean together."""
+
     problem: Problem
     state: Literal["done", "failed", "refused"]
     cached: bool
@@ -194,64 +199,9 @@ class Result(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     saved_s: float = 0.0
 
     @property
-    def is_unraced(self) -> bool:
-        """It serves a running program, but not someone who waits for the problem to be tuned."""
-        return self.trials is not None and not self.trials.raced
-
-    @property
     def is_reproducible(self) -> bool:
         """Its default is then our plain kernel, and not PyTorch's."""
         return self.mode is not None and self.mode.reproducible
-
-    def take_verdict(self, new: Live) -> bool:
-        """Merges it with what that user's other programs have found. False if it is not news, or
-        names a kernel that was not verified for this result."""
-        verified = {DEFAULT, self.winner, *(self.trials.names if self.trials else ())}
-        if not verified >= {new.winner, *new.beaten}:
-            return False
-        old = next((each for each in self.live if each.uid == new.uid), None)
-        if old:
-            # A program that has yet to try the other's winner says nothing against it.
-            best = (
-                old if new.winner == DEFAULT and old.winner not in (DEFAULT, *new.beaten) else new
-            )
-            beaten = tuple(sorted({*old.beaten, *new.beaten} - {best.winner}))
-            new = msgspec.structs.replace(best, beaten=beaten, pairs=max(old.pairs, new.pairs))
-        self.live = [*(each for each in self.live if each is not old), new]
-        return new != old
-
-    def after(self, stored: "Result | None") -> "Result":
-        """What stands once this has been measured in the place of `stored`. A disturbed race says
-        less than programs' own calls, unless they have no winner, and never tried this one's."""
-        if not (stored and stored.provisional and self.provisional) or stored.unverified:
-            return self
-        if not any(each.outweighs(self.winner) for each in stored.live):
-            return self
-        trials = stored.trials
-        if trials and not self.is_unraced:
-            trials = msgspec.structs.replace(trials, raced=True)
-        return msgspec.structs.replace(stored, trials=trials, tuning_s=self.tuning_s)
-
-    @property
-    def is_timed_by_programs(self) -> bool:
-        """Its own times are not the ones to show: see `as_judged`."""
-        return self.is_unraced or (self.provisional and self.trials is not None and bool(self.live))
-
-    def as_judged(self) -> "Result":
-        """One on trial takes the winner and times of its live record. Unraced, it has no others."""
-        if not self.is_timed_by_programs:
-            return self
-        if not self.live:
-            return msgspec.structs.replace(self, best_us=None, speedup=None)
-        live = self.live[0]
-        return msgspec.structs.replace(
-            self,
-            winner=live.winner,
-            default_us=live.default_us,
-            best_us=live.default_us / live.speedup,
-            speedup=live.speedup,
-            default_estimated=False,
-        )
 
     def record(self, candidate: Candidate) -> None:
         """Replaces a candidate's verdict. A winner that has failed gives way to the default."""

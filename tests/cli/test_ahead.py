@@ -9,7 +9,7 @@ import msgspec
 import pytest
 from support.site import COMMAND, until
 
-from tuned import Problem, Result
+from tuned import Problem, Result, life
 from tuned.buckets import bucket_of
 from tuned.daemon.store.records import Store
 from tuned.protocol import Ban, Miss, Sync
@@ -142,7 +142,7 @@ def test_wait_finishes_misses_and_what_was_not_raced(site):
     (progress,) = site.json("wait")
     assert (progress["finished"], progress["left"], progress["failed"]) == (True, 0, 0)
     results = list(site.client().results())
-    assert [bool(r.best_us) and not (r.unverified or r.is_unraced) for r in results] == [True] * 4
+    assert [bool(r.best_us) and life.state_of(r) in life.RACED for r in results] == [True] * 4
 
 
 @pytest.mark.slow

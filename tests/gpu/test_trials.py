@@ -7,7 +7,7 @@ from support import gpu
 from support.gpu import Fault, programs
 from support.site import until
 
-from tuned import Problem
+from tuned import Problem, life
 from tuned.native.bridge import _native
 from tuned.results import digest
 
@@ -173,7 +173,7 @@ def test_only_what_was_verified_here_at_every_edge_goes_on_trial(site):
 def test_someone_who_asks_gets_a_race_in_place_of_a_trial(site):
     busy(site)
     programs.run(site, "tuned.enable(); linear(x[:2], w); print(0)")
-    assert until(lambda: list(site.client().results()))[0].is_unraced
+    assert life.state_of(until(lambda: list(site.client().results()))[0]) in life.UNRACED
     result = site.client().tune(Problem.linear(2, 16, 1024, "bfloat16"), device="cuda")
     assert result.winner != "default" and not result.cached
 

@@ -13,9 +13,10 @@ from support.programs import PRELUDE, program, use_compiler
 from support.site import COMMAND, new_site, until
 
 import tuned
+from tuned import life
 from tuned.native.bridge import cpu_environment, expected_cpu_environment
-from tuned.protocol import Judged, Rule, Sync, Synced
-from tuned.results import Live, Trials
+from tuned.protocol import Judged, Sync, Synced
+from tuned.results import Live
 
 pytestmark = [pytest.mark.slow, pytest.mark.by_fork]
 
@@ -77,7 +78,8 @@ def test_a_busy_program_gains_in_its_first_run_and_the_next_starts_with_its_verd
     """
     assert site.python(program(HAS_WON + source)).stdout == "False False\n"
     (result,) = site.client().results()
-    assert result.is_unraced and result.covers == result.bucket and result.stock == "aten::mm"
+    assert life.state_of(result) in life.UNRACED
+    assert result.covers == result.bucket and result.stock == "aten::mm"
     assert result.live[0].winner in result.trials.names and result.live[0].speedup > 2
     assert {c.verdict for c in result.candidates if c.name in result.trials.names} == {"ok"}
     site.python(program(HAS_WON + "        tuned.enable(); assert has_won() and is_tuned(33)"))
@@ -128,7 +130,7 @@ def test_a_program_that_cannot_judge_gets_a_timed_winner_instead(site, on_trial)
         assert tuned.stats().bypassed["on_trial"] == 0
     """
     site.python(program(source))
-    assert [result.is_unraced for result in site.client().results()] == [False]
+    assert [life.state_of(each) in life.RACED for each in site.client().results()] == [True]
 
 
 def test_one_setting_turns_trials_off(site, on_trial):
@@ -187,17 +189,6 @@ def test_a_verdict_counts_only_for_a_kernel_that_was_verified_for_that_result(si
     assert winner_after("torch_blas") == winner_after(first, created=1) == "default"
     assert winner_after(first) == winner_after("default") == first
     assert [live.uid for live in next(site.client().results()).live] == [os.getuid()]
-
-
-def test_one_users_verdicts_do_not_steer_anothers_programs(site, on_trial):
-    site.serve()
-    rule = Rule.of(next(site.client().results()))
-    rule.trials = Trials(("a", "b", "c"), 1.03, raced=False)
-    rule.live = (Live("b", 2, 10, 14, beaten=("a",), uid=7),)
-    theirs, others, off = (rule.as_judged_by(*each) for each in ((7, 1.03), (8, 1.03), (7, 0)))
-    assert (theirs.winner, theirs.best_us, theirs.trials.names) == ("b", 5, ("c",))
-    assert (others.winner, others.live, others.trials) == ("default", (), rule.trials)
-    assert off.winner == "default"
 
 
 def test_run_builds_the_hook_beside_its_ranks_and_only_once(site, on_trial):

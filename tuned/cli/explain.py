@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from tuned import life
 from tuned.buckets import Range, named, spelled
 from tuned.cli import tune
 from tuned.cli.output import JsonFlag, console, plain, print_json, table
@@ -50,9 +51,8 @@ def _range(result: Result) -> str:
 
 
 def _live(result: Result) -> str:
-    if not result.live:
+    if (live := life.verdict_of(result)) is None:
         return "none of your programs has given a verdict"
-    live = result.live[0]
     verdict = f"{live.winner} at {live.speedup:.2f}x" if live.winner != DEFAULT else "the default"
     beaten = f"; dropped {', '.join(live.beaten)}" if live.beaten else ""
     return f"{verdict}, over {counted(live.pairs, 'pair')} of calls{beaten}"
@@ -63,7 +63,7 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
     yield "range", _range(result)
     if result.mode and result.mode.threads:
         yield "threads", str(result.mode.threads)
-    if result.default_us and result.best_us and not result.is_unraced:
+    if result.default_us and result.best_us and life.state_of(result) not in life.UNRACED:
         default = "the plain kernel" if result.is_reproducible else "PyTorch"
         times = (
             f"{duration(result.best_us / 1e6)}, and {default} {duration(result.default_us / 1e6)}"

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from tuned import life
 from tuned.buckets import named, spelled
 from tuned.results import DEFAULT, Result, Span
 from tuned.units import duration
@@ -86,7 +87,7 @@ def result_cells(result: Result) -> list[object]:
     if result.state != "done":
         return [result.problem, "", "", "", plain(result.state, "red")]
     subject = named(result.problem, result.bucket)
-    by_programs, result = result.is_unraced, result.as_judged()
+    by_programs, result = life.state_of(result) in life.UNRACED, life.decided(result)
     if result.default_us is None or result.best_us is None or result.speedup is None:
         return [subject, "", "", "", "on trial" if result.trials else result.winner or ""]
     covers = result.covers or Span(result.problem.sizes, result.problem.sizes)
@@ -94,7 +95,7 @@ def result_cells(result: Result) -> list[object]:
         "reproducible: over the plain kernel": result.is_reproducible,
         "timed by programs": by_programs,
         "provisional": result.provisional and not by_programs,
-        "unverified": result.unverified,
+        "unverified": not life.is_usable(result),
         f"{result.host_speedup or 0:.2f}x on the host": result.host_speedup,
     }
     bucket = result.bucket

@@ -11,6 +11,7 @@ from typing import IO, Annotated
 
 import typer
 
+from tuned import life
 from tuned.cli import tune
 from tuned.cli.output import JsonFlag, complain, print_json, progress_bar
 from tuned.cli.shapes import with_shape_options
@@ -51,11 +52,11 @@ def _decided(
     for environment, stored in client.placed_results():
         if only and environment != only:
             continue
-        if (result := stored.as_judged()).best_us is None:
+        if (result := life.decided(stored)).best_us is None:
             undecided += 1
         else:
             decided += 1
-            provisional += result.provisional or result.is_unraced
+            provisional += result.provisional
             yield environment, result
     if undecided:
         complain(
@@ -87,7 +88,7 @@ def _untuned_lines(client: Client) -> list[str]:
 
 
 def _tunableop_file(client: Client, here: Environment) -> str:
-    if not here.validators:
+    if here.kind == "cpu":
         raise BadInput("TunableOp runs only on GPUs: use --device cuda")
     if here.kernels.startswith("cuBLASLt") and "CUBLASLT_VERSION" not in dict(here.validators):
         raise Refused(
@@ -99,7 +100,7 @@ def _tunableop_file(client: Client, here: Environment) -> str:
         (r.problem, r.winner or "", r.best_us or 0)
         for r in winners
         # One that was measured on misaligned operands may be slower on all the others.
-        if r.portable and not r.unverified and not r.problem.alignment
+        if r.portable and life.is_usable(r) and not r.problem.alignment
     ]
     if left_out := len(winners) - len(rows):
         complain(

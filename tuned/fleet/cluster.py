@@ -20,7 +20,7 @@ from msgspec.json import decode, encode
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tuned import config, protocol
+from tuned import config, life, protocol
 from tuned.client import Client, Notify
 from tuned.daemon.api.jobs import as_asked
 from tuned.daemon.store.task import Task
@@ -162,7 +162,7 @@ class Fleet:
             for index, problem in enumerate(self._problems):
                 task = Task(problem, bucket=self._buckets[index])
                 result = stored.get(key_of(fingerprint, task.subject))
-                if result and not result.is_unraced:
+                if result and life.state_of(result) not in life.UNRACED:
                     group.results[index] = as_asked(result, task)
                 else:
                     group.waiting.append(index)

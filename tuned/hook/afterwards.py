@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from tuned import life
 from tuned.connection import launcher
 from tuned.connection.transport import Transport, client_socket
 from tuned.errors import TunedError
@@ -74,7 +75,7 @@ def _provisional(transport: Transport, requests: list[Sync]) -> set[_Shape]:
         page, more = msgspec.structs.replace(request, misses=[], cursor=""), True
         while more:
             reply = transport.call("POST", "/v1/sync", Synced, page)
-            shapes |= {_shape(environment, rule) for rule in reply.rules if rule.provisional}
+            shapes |= {_shape(environment, r) for r in reply.rules if not life.is_final(r)}
             page.cursor, more = reply.cursor, reply.more
     return shapes
 

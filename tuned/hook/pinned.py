@@ -73,7 +73,7 @@ class Pinned:
                 verified = _verified(path, device, source, self._libraries)
                 self._rules[device] = _Rules(verified)
                 self._count_dropped(here, verified)
-            elif kin := [b for b in listed if bool(b.environment.validators) == (device != "cpu")]:
+            elif kin := [b for b in listed if b.environment.kind == source.device]:
                 nearest = min((_differences(each, source.environment) for each in kin), key=len)
                 self._elsewhere[device] = "; ".join(nearest)
         if not self._rules:

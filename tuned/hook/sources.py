@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
+from tuned import life
 from tuned.hook.table import CPU, miss_of, table, tallies
 from tuned.native import gpus
 from tuned.native.bridge import _native, cpu_environment
@@ -97,7 +98,7 @@ class Hooked(Source):
             span = rule.bucket or (None if on_cpu else Span(rule.problem.sizes, rule.problem.sizes))
             return span is not None and (span.low, span.high, rule.mode.threads) in seen
 
-        return [rule for rule in table.rules_for(self._gpu) if rule.provisional and is_in_use(rule)]
+        return [r for r in table.rules_for(self._gpu) if not life.is_final(r) and is_in_use(r)]
 
 
 def gpus_in_use() -> list[int]:

@@ -17,6 +17,7 @@ from pathlib import Path
 import torch
 from torch.cuda import tunable
 
+from tuned import life
 from tuned.errors import BadInput
 from tuned.formats import tunableop
 from tuned.hook.sources import Source
@@ -163,7 +164,7 @@ class Tunable(Source):
         return [
             rule
             for identity, rule in list(self._rules.items())
-            if rule.provisional and identity in seen
+            if not life.is_final(rule) and identity in seen
         ]
 
 

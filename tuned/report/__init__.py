@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import NamedTuple
 
+from tuned import life
 from tuned.buckets import named
 from tuned.problem import Problem
 from tuned.protocol import Fault, Health, History
@@ -42,7 +43,7 @@ class _Row(NamedTuple):
 def page(results: list[Result], faults: list[Fault], history: History, health: Health) -> str:
     rows = [
         _Row(result, result.problem, result.default_us / 1e6, result.best_us / 1e6)
-        for result in map(Result.as_judged, results)
+        for result in map(life.decided, results)
         if result.default_us and result.best_us and not result.is_reproducible
     ]
     rows.sort(key=lambda row: -row.speedup)
@@ -104,7 +105,7 @@ def _summary(rows: list[_Row]) -> str:
 
 
 def _on_trial(results: list[Result]) -> str:
-    count = sum(result.as_judged().best_us is None for result in results)
+    count = sum(life.decided(result).best_us is None for result in results)
     return _say(f"Still on trial in programs, with no times yet: {count:,}.") if count else ""
 
 
@@ -176,8 +177,9 @@ def _roofline(rows: list[_Row]) -> str:
 def _rejections(results: list[Result]) -> str:
     reasons: Counter[str] = Counter()
     faulty: dict[tuple[str, str], list[str]] = {}
-    for result in map(Result.as_judged, results):
-        on_trial = result.trials.names if result.trials and result.is_unraced else ()
+    for result in map(life.decided, results):
+        is_unraced = life.state_of(result) in life.UNRACED
+        on_trial = result.trials.names if result.trials and is_unraced else ()
         for candidate in result.candidates:
             if candidate.name not in (result.winner, DEFAULT, *on_trial):
                 words = {"ok": "correct, but slower", "skipped": "skipped (budget)"}

@@ -7,14 +7,15 @@ import pytest
 
 from tuned.daemon.queue import policy
 from tuned.daemon.queue.policy import GiveUp, Look, Queued, Revisit, Run, Snapshot, Stored, Wait
+from tuned.life import State
 
 ASKED, HUGE = Queued("asked", 10), Queued("huge", 1000)
 MISS = Queued("miss", 10, background=True, queued_at=99, cost_s=1)
 OLD = MISS._replace(id="old", queued_at=0)
 JUDGED = MISS._replace(id="judged", verify_s=0.1)
 CHEAP = JUDGED._replace(id="cheap", cost_s=0.001)
-IMPORTED, UNRACED = Stored("imported", 10, unverified=True), Stored("unraced", 10, unraced=True)
-PROVISIONAL = Stored("provisional", 10)
+IMPORTED, UNRACED = Stored("imported", 10, State.IMPORTED), Stored("unraced", 10, State.VERIFIED)
+PROVISIONAL = Stored("provisional", 10, State.RACED_BUSY)
 USUAL = Snapshot(now=100, spare_bytes=100, last_job=99, patience_s=15, credit_s=0.1)
 FOR_IDLE, FOR_MEMORY = Wait(0.2, "an idle device"), Wait(0.5, "memory", "memory is short")
 GPU = {"is_programs_own": True, "beside": "verify"}

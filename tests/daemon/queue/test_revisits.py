@@ -12,10 +12,10 @@ import psutil
 import pytest
 from support.site import until
 
-from tuned import Problem
+from tuned import Problem, life
 from tuned.buckets import buckets_of
 from tuned.protocol import Judged, Miss, Sync, Synced
-from tuned.results import DEFAULT, Live, Mode, Result, Trials
+from tuned.results import Live, Mode
 
 pytestmark = [pytest.mark.by_fork]
 
@@ -86,8 +86,9 @@ def test_a_disturbed_race_leaves_a_programs_verdict_standing(site):
     live = Live(on_trial.trials.names[-1], speedup=1.25, default_us=100, pairs=20)
     daemon.sync(verdicts=[Judged(key=on_trial.key, created=on_trial.created, live=live)])
     raced = daemon.wait()
-    assert (daemon.races(), raced.is_unraced, raced.created) == (2, False, on_trial.created)
-    assert (raced.as_judged().winner, raced.as_judged().speedup) == (live.winner, 1.25)
+    assert (daemon.races(), raced.created) == (2, on_trial.created)
+    assert life.state_of(raced) is life.State.JUDGED_AND_RACED_BUSY
+    assert (life.winner_of(raced), life.decided(raced).speedup) == (live.winner, 1.25)
 
 
 @pytest.mark.slow
@@ -99,25 +100,3 @@ def test_a_revisit_that_finds_no_memory_is_tried_again(site):
     until(lambda: site.health().queue.failed)
     worker.rlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
     until(lambda: daemon.result().created > first.created, timeout=30)
-
-
-def result(winner=DEFAULT, **fields):
-    fields = {"provisional": True, "trials": Trials(("a", "b"), 1.03, raced=True)} | fields
-    return Result(problem=PROBLEM, state="done", cached=False, winner=winner, **fields)
-
-
-@pytest.mark.parametrize(
-    ("live", "new", "stands"),
-    [
-        (Live("a", 2, 1, 9), result(), True),
-        (Live("a", 2, 1, 9), result("c"), True),
-        (Live(DEFAULT, 1, 1, 9, ("a", "b")), result(), True),
-        (Live(DEFAULT, 1, 1, 9, ("a", "b")), result("b"), True),
-        (Live(DEFAULT, 1, 1, 9, ("a", "b")), result("c"), False),
-        (Live(DEFAULT, 1, 1, 2), result("a"), False),
-        (Live("a", 2, 1, 9), result(provisional=False), False),
-    ],
-)
-def test_which_verdicts_outweigh_a_new_race(live, new, stands):
-    stored = result(live=[live])
-    assert new.after(stored) == (stored if stands else new)

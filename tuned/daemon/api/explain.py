@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from tuned import buckets
+from tuned import buckets, life
 from tuned.daemon.api import jobs
 from tuned.daemon.queue.runner import Runner
 from tuned.daemon.service import Service
@@ -44,7 +44,7 @@ async def _by_key(service: Service, key: str, caller: jobs.Caller) -> Explanatio
         if fingerprint_of(home, mode) != result.fingerprint:
             continue
         with contextlib.suppress(Refused):  # there is no GPU
-            runner = await service.find("cuda" if home.validators else "cpu", model=home.device)
+            runner = await service.find(home.kind, model=home.device)
             task = Task(result.problem, runner.device.name, mode, result.bucket)
             inquiry = _Inquiry(service, runner, task, caller)
             if home == await runner.environment():
@@ -58,10 +58,6 @@ async def _by_key(service: Service, key: str, caller: jobs.Caller) -> Explanatio
         advice="Pass it to a machine that does, with `gemm-tuned export`.",
         result=result,
     )
-
-
-def _kernel_of(result: Result) -> str:
-    return result.live[0].winner if result.live else result.winner or DEFAULT
 
 
 def _flags(problem: Problem) -> list[str]:
@@ -94,7 +90,7 @@ class _Inquiry:
 
     def _stored(self, problem: Problem) -> list[Result]:
         found = filter(None, map(self._device.stored, self._tasks(problem)))
-        return sorted(map(self._caller.view, found), key=lambda result: result.unverified)
+        return sorted(map(self._caller.view, found), key=lambda each: not life.is_usable(each))
 
     def _shares_a_bucket(self, other: Problem) -> bool:
         return any(each.subject in self._subjects for each in self._tasks(other))
@@ -143,9 +139,10 @@ class _Inquiry:
         )
 
     def of_result(self, result: Result) -> Explanation:
-        kernel, live = _kernel_of(result), result.live[0] if result.live else None
+        kernel = DEFAULT if life.is_suspended(result) else life.winner_of(result)
+        live = life.verdict_of(result)
         default = "the plain kernel" if self._mode.reproducible else "PyTorch's own kernel"
-        if result.unverified:
+        if not life.is_usable(result):
             reason = "Its result was imported, and is not used until it has been verified here."
             return self._say("unverified", reason, _WAIT, result=result)
         if result.trials and not live and kernel == DEFAULT:
@@ -155,8 +152,7 @@ class _Inquiry:
             )
             advice = "Let your program run on, or run `gemm-tuned wait` to have them raced now."
             return self._say("on_trial", reason, advice, result=result)
-        is_open = result.provisional or result.is_unraced
-        advice = "It has had no race on an idle device. " + _WAIT if is_open else ""
+        advice = "" if life.is_final(result) else f"It has had no race on an idle device. {_WAIT}"
         if kernel == DEFAULT:
             reason = f"No candidate beat {default} by a confirmed margin."
             if live:

@@ -60,7 +60,7 @@ def health_of(service: Service) -> Health:
         queue=QueueHealth(
             queued=len(tickets) - running,
             running=running,
-            background=sum(ticket.task.background for ticket in tickets),
+            background=sum(ticket.is_background for ticket in tickets),
             limit=service.config.daemon.max_queue,
             done=service.scheduler.ended["done"],
             failed=service.scheduler.ended["failed"],

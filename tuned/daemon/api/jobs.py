@@ -10,12 +10,13 @@ from dataclasses import dataclass
 
 import msgspec
 
+from tuned import life
 from tuned.buckets import buckets_of
 from tuned.daemon.devices.hardware import Hardware
 from tuned.daemon.queue.scheduler import Ticket
 from tuned.daemon.service import Service
 from tuned.daemon.store.journal import nap
-from tuned.daemon.store.task import Task
+from tuned.daemon.store.task import Purpose, Task
 from tuned.errors import BadInput, Refused, StoreError
 from tuned.problem import Problem
 from tuned.protocol import Event, Job, Submission
@@ -34,9 +35,7 @@ class Caller:
 
     def view(self, result: Result) -> Result:
         """Without what other users' programs have found."""
-        if not result.live:
-            return result
-        return msgspec.structs.replace(result, live=[r for r in result.live if r.uid == self.uid])
+        return life.seen_by(result, self.uid)
 
     def view_job(self, job: Job) -> Job:
         return msgspec.structs.replace(job, result=self.view(job.result)) if job.result else job
@@ -53,7 +52,7 @@ async def tasks_of(service: Service, request: Submission, caller: Caller) -> lis
     buckets = request.buckets or [None] * len(request.problems)
     if len(buckets) != len(request.problems):
         raise BadInput("give a bucket, or null, for each problem", "bad_request")
-    tasks = []
+    tasks, purpose = [], Purpose.RETUNE if request.force else Purpose.REQUEST
     for problem, bucket in zip(request.problems, buckets, strict=True):
         if bucket and bucket not in buckets_on(hardware, problem):
             raise BadInput(
@@ -61,7 +60,7 @@ async def tasks_of(service: Service, request: Submission, caller: Caller) -> lis
                 "and on AMD's GPUs they use none: tune the shapes by name",
                 "bad_request",
             )
-        how = (hardware.name, request.mode, bucket, request.priority, request.force)
+        how = (hardware.name, request.mode, bucket, request.priority, purpose)
         tasks.append(Task(problem, *how, owner=caller.uid, pool=pool))
     return tasks
 
@@ -78,8 +77,8 @@ def answers(service: Service, tasks: Iterable[Task]) -> list[Result | None]:
 
     def answer(task: Task) -> Result | None:
         device = service.runners[task.device].device
-        stored = None if task.force else device.stored(task)
-        if stored and not (stored.unverified or stored.is_unraced):
+        stored = None if task.purpose.ignores_stored else device.stored(task)
+        if stored and life.state_of(stored) in life.RACED:
             return as_asked(stored, task)
         return device.refusal(task, memory(task.device))
 
@@ -185,11 +184,11 @@ async def look_up(service: Service, task: Task, caller: Caller) -> Result | None
     if runner.device.environment is None and service.store.environments():
         await runner.environment()
     stored = runner.device.stored(task)
-    if stored and stored.unverified:
+    if stored and not life.is_usable(stored):
         async for _ in follow(service, [task], caller):
             pass
         stored = runner.device.stored(task)
-    return caller.view(as_asked(stored, task)) if stored and not stored.unverified else None
+    return caller.view(as_asked(stored, task)) if stored and life.is_usable(stored) else None
 
 
 def _end(service: Service, ticket: Ticket, result: Result) -> bool:

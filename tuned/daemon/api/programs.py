@@ -4,13 +4,12 @@ import contextlib
 import time
 from typing import Literal
 
-import msgspec
-
+from tuned import life
 from tuned.daemon.api import jobs
 from tuned.daemon.queue.runner import Runner
 from tuned.daemon.queue.scheduler import Ticket
 from tuned.daemon.service import Service
-from tuned.daemon.store.task import Task
+from tuned.daemon.store.task import Purpose, Task
 from tuned.daemon.workers.device import Device
 from tuned.errors import StoreError
 from tuned.protocol import Activity, Miss, Sync, Synced
@@ -70,7 +69,7 @@ def _reply(
         return Synced("", False, [], False, {}, fates, mismatch)
     # Rules are chosen by the program's own environment, so another's can never reach it.
     tuning = service.config.tuning
-    margin = 1 + tuning.min_gain if tuning.trials else 0
+    margin = 1 + tuning.min_gain if tuning.trials else None
     try:
         rules, cursor, reset, more = service.store.rules(theirs, request.cursor, caller.uid, margin)
     except StoreError:
@@ -96,28 +95,32 @@ async def _queue(
 
     def fate(miss: Miss) -> Fate:
         task = _task_of(miss, device)
-        task.background, task.cost_s, task.owner = not request.urgent, miss.seconds, caller.uid
-        task.may_try, task.call_s = miss.may_try, miss.seconds / max(miss.calls, 1)
+        task.cost_s, task.call_s = miss.seconds, miss.seconds / max(miss.calls, 1)
+        task.purpose, task.owner = Purpose.TRIAL if miss.may_try else Purpose.MISS, caller.uid
+        is_urgent = request.urgent
         if (ticket := scheduler.sharing(task)) is None:
             stored = device.stored(task)
-            task.force = bool(stored and stored.provisional and stored.key in again)
-            # Candidates on trial are of no use to a program that waits, or that cannot judge them.
-            unraced = stored is not None and stored.is_unraced
-            cannot_judge = miss.calls > 0 and not miss.may_try and device.hardware.verify_s(task)
-            task.force |= unraced and bool(request.urgent or cannot_judge)
-            if stored and not stored.unverified and not task.force:
-                return "settled"
-            task.background &= stored is None or unraced  # an import is verified in moments
-            refusal = device.refusal(msgspec.structs.replace(task, background=True), memory)
+            is_unraced = stored is not None and life.state_of(stored) in life.UNRACED
+            if stored and life.is_usable(stored):
+                # Candidates on trial are of no use to a program that waits, or cannot judge them.
+                cannot_judge = miss.calls and not miss.may_try and device.hardware.verify_s(task)
+                is_useless = is_unraced and (is_urgent or cannot_judge)
+                if not is_useless and (life.is_final(stored) or stored.key not in again):
+                    return "settled"
+                task.purpose = Purpose.REVISIT
+            is_urgent |= stored is not None and not is_unraced  # an import is verified in moments
+            refusal = device.refusal(task, memory)
             held = (each.failures.get(task.identity, 0) for each in service.runners.values())
             if refusal or max(held) > time.monotonic():
                 return "failed"
             # Half of the queue is kept for those who ask and wait.
             if jobs.room_for(service, caller) == 0 or (
-                task.background and 2 * len(scheduler.tickets) > service.config.daemon.max_queue
+                not is_urgent and 2 * len(scheduler.tickets) > service.config.daemon.max_queue
             ):
                 return "later"
-        is_news = ticket is None or not ticket.detached or ticket.task.background > task.background
+        if is_urgent:
+            task.purpose = task.purpose.joined(Purpose.REQUEST)
+        is_news = ticket is None or not ticket.detached or (is_urgent and ticket.is_background)
         ticket = scheduler.add(task, time.monotonic())
         ticket.detached = True
         if is_news:

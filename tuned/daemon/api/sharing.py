@@ -5,6 +5,7 @@ import time
 
 import msgspec
 
+from tuned import life
 from tuned.daemon.service import Service
 from tuned.daemon.store.records import recent_subject
 from tuned.errors import BadInput, Refused
@@ -16,11 +17,10 @@ _TINY, _HUGE = 1e-9, 1e15
 
 async def add_results(service: Service, request: Import) -> Added:
     # One that is still on trial has no winner to pass on.
-    decided = (r for r in map(Result.as_judged, request.results) if r.best_us or not r.trials)
+    decided = (r for r in map(life.decided, request.results) if r.best_us or not r.trials)
     results = [_unverified(result, request.environment) for result in decided]
     if not request.foreign:
-        device = "cuda" if request.environment.validators else "cpu"
-        runner = await service.find(device, model=request.environment.device)
+        runner = await service.find(request.environment.kind, model=request.environment.device)
         if differences := request.environment.differences(await runner.environment()):
             raise Refused(
                 "these results were measured in another environment, so tune here instead. "
@@ -61,14 +61,11 @@ def _unverified(result: Result, environment: Environment) -> Result:
     for span in (result.bucket, result.covers):
         if span:
             span.check(result.problem)
-            if span.keeps_strides != bool(environment.validators):
+            if span.keeps_strides != (environment.kind == "cuda"):
                 raise BadInput(f"the result for {result.problem} has another device's bucket")
     fingerprint = fingerprint_of(environment, result.mode)
     key = key_of(fingerprint, recent_subject(result.problem, result.bucket))
-    # Only a winner is verified again here, so other programs' trials and verdicts are dropped.
-    return msgspec.structs.replace(
-        result, key=key, fingerprint=fingerprint, unverified=True, trials=None, live=[]
-    )
+    return life.imported(msgspec.structs.replace(result, key=key, fingerprint=fingerprint))
 
 
 async def hear_from_peers(service: Service, news: Remote) -> None:

@@ -13,14 +13,15 @@ from collections.abc import AsyncGenerator
 
 import msgspec
 
+from tuned import life
 from tuned.daemon.api import jobs
 from tuned.daemon.queue.runner import Runner
 from tuned.daemon.queue.scheduler import Ticket
 from tuned.daemon.service import Service
-from tuned.daemon.store.task import Task
+from tuned.daemon.store.task import Purpose
 from tuned.errors import Refused
 from tuned.protocol import Progress
-from tuned.results import Environment, Mode
+from tuned.results import Environment
 
 _PERIOD_S = 0.2
 _WINDOW = 64
@@ -56,8 +57,7 @@ async def _meet_devices(service: Service) -> None:
         known = (runner.device.environment for runner in service.runners.values())
         if environment not in known and service.store.keys_to_revisit(environment):
             with contextlib.suppress(Refused):  # it is another machine's GPU
-                device = "cuda" if environment.validators else "cpu"
-                await (await service.find(device, model=environment.device)).environment()
+                await (await service.find(environment.kind, model=environment.device)).environment()
 
 
 class _Work:
@@ -87,19 +87,18 @@ class _Work:
             if result.state != "done":
                 self._progress.failed += ticket.state != "cancelled"
                 continue
-            if in_full and not result.cached and not result.is_unraced:
+            if in_full and not result.cached and life.state_of(result) in life.RACED:
                 self._tried.add(result.key)
-                self._progress.provisional += result.provisional
+                self._progress.provisional += not life.is_final(result)
             self._progress.done += 1
 
     def _hurry(self) -> bool:
         scheduler, hurried = self._service.scheduler, False
         for ticket in list(scheduler.tickets):
-            if ticket.task.background and ticket.state == "queued":
-                urgent = msgspec.structs.replace(ticket.task, background=False)
-                scheduler.add(urgent, time.monotonic())
+            if ticket.is_background and ticket.state == "queued":
+                ticket.task.purpose = ticket.task.purpose.joined(Purpose.REQUEST)
                 hurried = True
-            self._watched.setdefault(ticket, not ticket.task.background)
+            self._watched.setdefault(ticket, not ticket.is_background)
         if hurried:
             self._service.wake()
         return hurried
@@ -129,12 +128,11 @@ class _Work:
         ):
             runner, key = self._backlog.popleft()
             stored = None if key in self._tried else service.store.result(key)
-            if not stored or not (stored.unverified or stored.provisional or stored.is_unraced):
+            if not stored or life.is_final(stored):
                 continue
             device = runner.device
-            task = Task(stored.problem, device.name, stored.mode or Mode(), stored.bucket)
-            task.force, task.pool = not stored.unverified, device.hardware.pool
-            task.owner = self._caller.uid
+            task = device.revisit_of(stored)
+            task.purpose, task.owner = task.purpose.joined(Purpose.REQUEST), self._caller.uid
             if scheduler.sharing(task) in known:
                 continue  # if that job leaves it to be revisited, it is listed again
             self._tried.add(key)

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tuned.life import UNRACED, State
 from tuned.orders import Method
 
 OWN_ECHO_S = 4
@@ -48,8 +49,7 @@ class Stored(NamedTuple):
 
     key: str
     bytes: int
-    unverified: bool = False
-    unraced: bool = False
+    state: State
     not_before: float = -math.inf
     """Set if its last revisit failed, for a reason that may pass."""
 
@@ -200,9 +200,10 @@ def _with_nothing_queued(seen: Snapshot) -> Decision:
     def is_due(result: Stored) -> bool:
         if seen.now < result.not_before:
             return False
-        after_s = _RACE_AFTER_S if result.unraced else _RACE_AGAIN_AFTER_S
+        after_s = _RACE_AFTER_S if result.state in UNRACED else _RACE_AGAIN_AFTER_S
         is_starting = seen.now - seen.program_began < _STARTING_S
-        return result.unverified or (not is_starting and (seen.was_quiet or quiet_s >= after_s))
+        has_paused = not is_starting and (seen.was_quiet or quiet_s >= after_s)
+        return has_paused or result.state is State.IMPORTED
 
     quiet_s = seen.now - seen.last_job
     due = next((each for each in seen.stored if _fits(seen, each) and is_due(each)), None)

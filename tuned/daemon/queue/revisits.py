@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
+from tuned import life
 from tuned.daemon.workers.device import Device
 from tuned.results import Mode, Result
 
@@ -42,7 +43,7 @@ class Revisits:
             return
         self._postponed.pop(result.key, None)
         self._disturbed.pop(result.key, None)
-        if result.provisional:
+        if not life.is_final(result):
             _remember(self._disturbed, result.key, result.mode or Mode())
 
     async def in_vain(self, keys: Iterable[str]) -> set[str]:

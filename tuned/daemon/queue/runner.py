@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import structlog
 
+from tuned import life
 from tuned.daemon.queue import policy, revisits
 from tuned.daemon.queue.policy import GiveUp, Look, Queued, Revisit, Run, Snapshot, Stored, Wait
 from tuned.daemon.queue.scheduler import Scheduler, Ticket
 from tuned.daemon.store.journal import nap
-from tuned.daemon.store.task import Task
+from tuned.daemon.store.task import Purpose
 from tuned.daemon.workers.attempt import Attempt
 from tuned.daemon.workers.clock import JobClock
 from tuned.daemon.workers.device import Device
@@ -70,7 +71,7 @@ class Runner:
         self._state = replace(state, credit_s=credit_s, has_paid=state.has_paid or saved_s > 0)
         if has_just_begun:
             self._state = replace(self._state, program_began=time.monotonic(), has_paid=False)
-            if (ticket := self._revisit) and ticket.task.background and ticket.task.force:
+            if (ticket := self._revisit) and ticket.task.purpose is Purpose.REVISIT:
                 self.cancel(ticket, ticket.task.unfinished("failed", "it made way", "cancelled"))
 
     def cancel(self, ticket: Ticket, result: Result) -> bool:
@@ -178,17 +179,17 @@ class Runner:
         if ticket.needs is None:
             ticket.needs = hardware.task_bytes(task), hardware.verify_s(task)
         needed, verify_s = ticket.needs
-        is_judged = task.may_try and self.device.config.tuning.trials
-        facts = task.background, ticket.queued_at, task.cost_s, verify_s if is_judged else None
+        is_judged = task.purpose is Purpose.TRIAL and self.device.config.tuning.trials
+        facts = ticket.is_background, ticket.queued_at, task.cost_s, verify_s if is_judged else None
         return Queued(ticket.id, needed, *facts)
 
     def _stored(self, spare: int | None) -> list[Stored]:
         """Up to the first that can run: reading all at every step would cost a program time."""
         stored, now = [], time.monotonic()
         for result in self.device.to_revisit():
-            needed = self.device.hardware.task_bytes(self._task_for(result))
+            needed = self.device.hardware.task_bytes(self.device.revisit_of(result))
             key, due = result.key or "", self.revisits.not_before(result.key or "")
-            stored.append(Stored(key, needed, result.unverified, result.is_unraced, due))
+            stored.append(Stored(key, needed, life.state_of(result), due))
             if (spare is None or needed <= spare) and due <= now:
                 break
         return stored
@@ -250,14 +251,14 @@ class Runner:
     async def _run_ticket(self, run: Run) -> None:
         ticket, started = self._scheduler.get(run.id), time.monotonic()
         assert ticket is not None
-        is_judged, background = self._queued(ticket).verify_s is not None, ticket.task.background
+        is_judged, background = self._queued(ticket).verify_s is not None, ticket.is_background
         result = await self._run(ticket, run.method)
         state, now = self._state, time.monotonic()
         if is_judged and run.beside_a_program:
             self._state = replace(
                 state, credit_s=state.credit_s - (result.tuning_s or 0), has_paid=True
             )
-        elif background and not is_judged and (run.beside_a_program or result.provisional):
+        elif background and not is_judged and (run.beside_a_program or not life.is_final(result)):
             spent_s = self.device.hardware.spent_s(result, now - started)
             rest_s = policy.rest_after(spent_s, self.device.config.background.busy_share)
             self._state = replace(state, rest_until=now + rest_s)
@@ -265,7 +266,7 @@ class Runner:
     async def _run_revisit(self, key: str) -> None:
         if (stored := self.device.store.result(key)) is None:
             return
-        task = self._task_for(stored)
+        task = self.device.revisit_of(stored)
         if self._scheduler.sharing(task):  # another device of the pool has it
             await nap(self.wake, 0.2)
             return
@@ -280,13 +281,7 @@ class Runner:
         elif result.state != "done" or result.key != key:
             await self.device.store.stop_revisiting(key)
         else:
-            self._state = replace(self._state, was_quiet=not result.provisional)
-
-    def _task_for(self, stored: Result) -> Task:
-        task = Task(stored.problem, self.device.name, stored.mode or Mode(), stored.bucket)
-        task.force, task.pool = not stored.unverified, self.device.hardware.pool
-        task.background = True
-        return task
+            self._state = replace(self._state, was_quiet=life.is_final(result))
 
     async def _run(self, ticket: Ticket, method: Method) -> Result:
         self.ticket, self.waiting_for = ticket, None
@@ -313,7 +308,7 @@ class Runner:
         self._state = replace(self._state, last_job=now, was_quiet=False)
         if result.state == "done" and not result.cached:
             until = min(now + policy.OWN_ECHO_S, self._seen_quiet + _LONGEST_TRUST_S)
-            self._quiet_until = 0 if result.provisional else until
+            self._quiet_until = until if life.is_final(result) else 0
         return result
 
     async def _attempt(
@@ -324,7 +319,7 @@ class Runner:
         result, environment = await attempt.run()
         if method == "race":
             self.revisits.note_race(result)
-        elif result.is_unraced and not task.background:  # someone has asked for it meanwhile
+        elif life.state_of(result) in life.UNRACED and not ticket.is_background:  # asked meanwhile
             return await self._attempt(ticket, "race", clock)
         return result, environment
 

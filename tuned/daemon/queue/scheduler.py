@@ -38,6 +38,10 @@ class Ticket:
     waiters: list[Callable[[], object]] = field(default_factory=list)
 
     @property
+    def is_background(self) -> bool:
+        return self.task.purpose.is_background
+
+    @property
     def job(self) -> Job:
         return Job(self.id, self.state, self.task.problem, self.result)
 
@@ -81,9 +85,7 @@ class Scheduler:
             shared = ticket.task
             shared.priority = max(shared.priority, task.priority)
             shared.cost_s = max(shared.cost_s, task.cost_s)
-            shared.force |= task.force
-            shared.background &= task.background
-            shared.may_try &= task.may_try
+            shared.purpose = shared.purpose.joined(task.purpose)
             shared.call_s = task.call_s or shared.call_s
             return ticket
         ticket = Ticket(task, now, job_id) if job_id else Ticket(task, now)
@@ -98,7 +100,7 @@ class Scheduler:
             for t in self.tickets
             if t.state == "queued" and (t.task.device in devices or t.task.pool in devices)
         ]
-        return sorted(queued, key=lambda t: (t.task.background, -t.task.priority, -t.task.cost_s))
+        return sorted(queued, key=lambda t: (t.is_background, -t.task.priority, -t.task.cost_s))
 
     def move(self, ticket: Ticket, state: State, result: Result | None = None) -> bool:
         """False if the ticket cannot go there, as when it was cancelled meanwhile."""

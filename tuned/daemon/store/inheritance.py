@@ -1,6 +1,7 @@
 """A node's first store, made from the one that the nodes of a shared home used to have together."""
 
 import contextlib
+import os
 import shutil
 import sqlite3
 import tempfile
@@ -9,6 +10,7 @@ from pathlib import Path
 import msgspec
 import structlog
 
+from tuned import life
 from tuned.daemon.store.database import FILE, check
 from tuned.errors import StoreError
 from tuned.results import Result
@@ -21,7 +23,8 @@ def _unverified(body: bytes) -> bytes:
         result = msgspec.json.decode(body, type=Result)
     except (msgspec.DecodeError, TypeError, ValueError):
         return body
-    return msgspec.json.encode(msgspec.structs.replace(result, unverified=True, trials=None))
+    own = life.seen_by(result, os.geteuid())
+    return msgspec.json.encode(life.imported(life.decided(own) if own.live else own))
 
 
 def inherit(shared: Path, own: Path) -> None:

@@ -16,8 +16,10 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from msgspec.json import decode, encode
 
+from tuned import life
 from tuned.daemon.store.database import FILE, Database
-from tuned.daemon.store.task import Task
+from tuned.daemon.store.task import StoredTask, Task
+from tuned.life import State
 from tuned.orders import Ready
 from tuned.problem import Problem
 from tuned.protocol import Ban, Fault, Job, Judged, Results, Rule, Use
@@ -29,7 +31,6 @@ KEPT_JOBS = 10_000
 KEPT_FAULTS = 200
 BANS_TO_SPREAD = 3
 """A candidate that is quarantined for this many problems is quarantined for all."""
-_RETRIES = 3
 PAGE = 100
 _ROWS_AT_ONCE = 80
 """Before SQLite 3.32, a statement takes at most 999 values."""
@@ -74,15 +75,17 @@ class _Row(NamedTuple):
 
 
 def _row(where: str, result: Result) -> _Row:
+    state = life.state_of(result)
     return _Row(
         key=result.key,
         environment=where,
         problem=recent_subject(result.problem, None),
-        winner=result.winner,
+        # It gives hints for everyone, so only our own user's verdicts reach it.
+        winner=life.winner_of(life.seen_by(result, os.geteuid())),
         family=_family(where, result.problem),
         size=_size(result.problem),
-        unverified=result.unverified,
-        retries=_RETRIES if result.provisional or result.unverified else 0,
+        unverified=state is State.IMPORTED,
+        retries=0 if state is State.RACED_QUIET else life.REVISITS,
         calls=0,
         saved_s=0,
         rule=encode(Rule.of(result)),
@@ -90,12 +93,7 @@ def _row(where: str, result: Result) -> _Row:
     )
 
 
-def _hint(result: Result) -> str | None:
-    """The winner's column gives hints for everyone, so only our own user's verdicts reach it."""
-    return next((each.winner for each in result.live if each.uid == os.geteuid()), result.winner)
-
-
-def _put(db: Connection, rows: list[_Row], keep_verified: bool) -> int:
+def _put(db: Connection, rows: list[_Row]) -> int:
     """A result keeps the use of the one that it replaces. Says how many were stored."""
     stored = 0
     for first in range(0, len(rows), _ROWS_AT_ONCE):
@@ -108,11 +106,12 @@ def _put(db: Connection, rows: list[_Row], keep_verified: bool) -> int:
         old = {key: rest for key, *rest in found}
         for row in some:
             if row.key in old:
-                retries, calls, saved_s, unverified = old[row.key]
-                if keep_verified and not unverified:
+                retries, calls, saved_s, was_imported = old[row.key]
+                if row.unverified and not was_imported:  # no other state gives way to an import
                     continue
-                retries = max(retries - 1, 0) if row.retries and not unverified else row.retries
-                row = row._replace(retries=retries, calls=calls, saved_s=saved_s)
+                if row.retries and not was_imported:
+                    row = row._replace(retries=max(retries - 1, 0))
+                row = row._replace(calls=calls, saved_s=saved_s)
             values.append(row)
         if values:
             marks = ",".join([f"(NULL{',?' * len(_Row._fields)})"] * len(values))
@@ -147,7 +146,7 @@ class Store:
         try:
             return decode(body, type=kind)
         except (msgspec.DecodeError, TypeError, ValueError, RecursionError) as error:
-            self._report(f"{kind.__name__.lower()} {name}", error)
+            self._report(f"{kind.__name__.removeprefix('Stored').lower()} {name}", error)
             return None
 
     def _all(self, kind: type[T], query: str) -> dict[Any, T]:
@@ -195,7 +194,7 @@ class Store:
         return Results([each for row in rows if (each := self._result(*row[:-1]))], following)
 
     def rules(
-        self, environment: Environment, cursor: str, uid: int = 0, margin: float = 0
+        self, environment: Environment, cursor: str, uid: int = 0, margin: float | None = None
     ) -> tuple[list[Rule], str, bool, bool]:
         """A user's rules after `cursor`, the next cursor, if they start anew, and if more wait."""
         where = digest(environment)
@@ -211,7 +210,7 @@ class Store:
             *(where, after, 10 * PAGE),
         )
         stored = (self._rule(key, body) for key, body, _ in rows)
-        rules = [rule.as_judged_by(uid, margin) for rule in stored if rule]
+        rules = [life.for_programs(rule, uid, margin) for rule in stored if rule]
         return rules, f"{epoch}:{rows[-1][-1] if rows else after}", reset, len(rows) == 10 * PAGE
 
     def _rule(self, key: str, body: bytes) -> Rule | None:
@@ -243,14 +242,17 @@ class Store:
 
         def change(db: Connection) -> None:
             for each in verdicts:
-                result = self._before_change(db, each.key)
-                live = msgspec.structs.replace(each.live, uid=uid)
-                if result and result.created == each.created and result.take_verdict(live):
+                stored = self._before_change(db, each.key)
+                if stored is None or stored.created != each.created:
+                    continue
+                result = life.after_verdict(stored, msgspec.structs.replace(each.live, uid=uid))
+                if result is not stored:
+                    row = _row("", result)
                     db.execute(
                         "REPLACE INTO results SELECT NULL, key, environment, problem, ?, family, "
                         "size, unverified, retries, calls, saved_s, ?, ? FROM results "
                         "WHERE key = ?",
-                        (_hint(result), encode(Rule.of(result)), encode(result), each.key),
+                        (row.winner, row.rule, row.body, each.key),
                     )
 
         await self._write(change)
@@ -291,7 +293,7 @@ class Store:
         rows = [_row(where, result) for result in results]
 
         def change(db: Connection) -> int:
-            if added := _put(db, rows, keep_verified=True):
+            if added := _put(db, rows):
                 _put_environment(db, environment)
             return added
 
@@ -311,20 +313,20 @@ class Store:
     # Jobs
 
     async def add_jobs(self, tasks: dict[str, Task]) -> None:
-        rows = [(job_id, encode(task)) for job_id, task in tasks.items()]
+        rows = [(job_id, encode(StoredTask.of(task))) for job_id, task in tasks.items()]
         await self._write(lambda db: db.executemany("REPLACE INTO jobs VALUES (?, ?)", rows))
 
     async def finish_jobs(self, jobs: list[Job], environment: Environment | None = None) -> None:
         """With `environment`, the jobs' results are stored too, in the same transaction. Each job
-        is then left with the result that stands."""
+        is then left with the result that stands, except that a race in quiet hides no new one."""
 
         def change(db: Connection) -> None:
             for job in jobs:
                 if environment and job.result:
                     where = _put_environment(db, environment)
-                    result = job.result.after(self._before_change(db, job.result.key))
-                    _put(db, [_row(where, result)._replace(winner=_hint(result))], False)
-                    job.result = result
+                    result = life.after_job(self._before_change(db, job.result.key), job.result)
+                    _put(db, [_row(where, result)])
+                    job.result = job.result if life.is_final(result) else result
                 db.execute("DELETE FROM jobs WHERE id = ?", (job.id,))
                 row = db.execute("REPLACE INTO finished VALUES (NULL, ?, ?)", (job.id, encode(job)))
                 db.execute("DELETE FROM finished WHERE seq <= ? - ?", (row.lastrowid, KEPT_JOBS))
@@ -332,7 +334,8 @@ class Store:
         await self._write(change)
 
     def unfinished_jobs(self) -> dict[str, Task]:
-        return self._all(Task, "SELECT id, task FROM jobs ORDER BY rowid")
+        stored = self._all(StoredTask, "SELECT id, task FROM jobs ORDER BY rowid")
+        return {job_id: each.task() for job_id, each in stored.items()}
 
     def finished_job(self, job_id: str) -> Job | None:
         rows = self._read("SELECT body FROM finished WHERE id = ?", job_id)

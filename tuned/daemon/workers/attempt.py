@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from tuned import life
 from tuned.daemon.store.task import Task
 from tuned.daemon.workers.clock import JobClock
 from tuned.daemon.workers.device import Device
@@ -87,12 +88,12 @@ class Attempt:
     async def _see_through(self) -> tuple[Result, Environment | None]:
         while True:
             await self._prepare()
-            stored = self._device.stored(self._task)
-            if stored and stored.is_unraced and self._method != "verify":
-                stored = None
-            if stored and not stored.unverified and not self._task.force:
+            stored = None if self._task.purpose.ignores_stored else self._device.stored(self._task)
+            state = stored and life.state_of(stored)
+            is_enough = state in life.RACED or (state in life.UNRACED and self._method == "verify")
+            if stored and is_enough:
                 return stored, None
-            adopting = stored if stored and not self._task.force else None
+            adopting = stored if state is life.State.IMPORTED else None
             try:
                 result = await self._adopt(adopting) if adopting else await self._tune()
             except WorkerLost as lost:
@@ -154,7 +155,7 @@ class Attempt:
 
     async def _adopt(self, stored: Result) -> Result | None:
         """Verifies another machine's winner. One that fails is dropped, and tuning follows."""
-        winner = stored.winner or DEFAULT
+        winner = life.winner_of(stored)
         if winner != DEFAULT and winner not in self._excluded():
             self._order = msgspec.structs.replace(
                 self._check_order(winner), covers=stored.covers, portable=stored.portable
@@ -167,7 +168,7 @@ class Attempt:
         if winner in self._excluded():
             await self._device.store.forget(stored.key)
             return None
-        return msgspec.structs.replace(stored, unverified=False)
+        return life.adopted(stored)
 
     async def _ask(self, order: Tune | Check) -> Reply:
         while (reply := await self._give(order)).error_code == SPENT:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
+from tuned import life
 from tuned.config import Config
 from tuned.daemon.devices.hardware import Hardware, most_scratch_bytes
 from tuned.daemon.store.journal import Journal
 from tuned.daemon.store.records import Store
-from tuned.daemon.store.task import Task
+from tuned.daemon.store.task import Purpose, Task
 from tuned.daemon.workers.supervisor import Supervisor
 from tuned.errors import StoreError
 from tuned.orders import Ready
@@ -104,6 +105,12 @@ class Device:
         environment = self.likely_environment
         return self.store.to_revisit(environment) if environment else iter(())
 
+    def revisit_of(self, stored: Result) -> Task:
+        """An import needs only what a miss gets: its winner is verified."""
+        purpose = Purpose.REVISIT if life.is_usable(stored) else Purpose.MISS
+        where = stored.problem, self.name, stored.mode or Mode(), stored.bucket
+        return Task(*where, purpose=purpose, pool=self.hardware.pool)
+
     def stamped(self, result: Result, environment: Environment, mode: Mode) -> Result:
         fingerprint = fingerprint_of(environment, mode)
         key = key_of(fingerprint, subject_of(result.problem, result.bucket))
@@ -120,7 +127,9 @@ class Device:
         """Someone who asks hears at once that memory is short. A program's miss can wait for it."""
         needed = self.hardware.task_bytes(task)
         # A GPU's last reading may still count our own last job.
-        can_wait = task.background or (self.hardware.readings_lag and self.supervisor.worker)
+        can_wait = task.purpose.is_background or (
+            self.hardware.readings_lag and self.supervisor.worker
+        )
         if memory and needed > memory[0 if can_wait else 1]:
             return task.unfinished(
                 "refused",
