@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from tuned.config import Background, Config, Gpu, Memory
+from tuned.daemon.devices.policy import for_amd, for_cpu, for_nvidia
 from tuned.daemon.queue import policy
 from tuned.daemon.queue.policy import GiveUp, Look, Queued, Revisit, Run, Snapshot, Stored, Wait
 from tuned.life import State
@@ -16,9 +18,11 @@ JUDGED = MISS._replace(id="judged", verify_s=0.1)
 CHEAP = JUDGED._replace(id="cheap", cost_s=0.001)
 IMPORTED, UNRACED = Stored("imported", 10, State.IMPORTED), Stored("unraced", 10, State.VERIFIED)
 PROVISIONAL = Stored("provisional", 10, State.RACED_BUSY)
-USUAL = Snapshot(now=100, spare_bytes=100, last_job=99, patience_s=15, credit_s=0.1)
+CONFIG = Config(memory=Memory(reserve_mb=0), gpu=Gpu(reserve_mb=0, trials=True))
+USUAL = Snapshot(now=100, device=for_cpu(CONFIG), free_bytes=100, last_job=99, credit_s=0.1)
 FOR_IDLE, FOR_MEMORY = Wait(0.2, "an idle device"), Wait(0.5, "memory", "memory is short")
-GPU = {"is_programs_own": True, "beside": "verify"}
+GPU = {"device": for_nvidia(CONFIG)}
+NO_SHARE = for_cpu(Config(memory=CONFIG.memory, background=Background(busy_share=0)))
 
 CASES = {
     "a request runs on a busy device": (
@@ -44,7 +48,7 @@ CASES = {
     ),
     "but not while the device rests": ({"own": [OLD], "idle": False, "rest_until": 101}, FOR_IDLE),
     "and not with a share of 0": (
-        {"own": [OLD, JUDGED], "idle": False, "patience_s": None},
+        {"own": [OLD, JUDGED], "idle": False, "device": NO_SHARE},
         FOR_IDLE,
     ),
     "what a program can judge is verified at once": (
@@ -75,11 +79,20 @@ CASES = {
         Run("cheap", "verify"),
     ),
     "a GPU's program keeps room to grow": (
-        {"own": [OLD], "idle": False, "beside_bytes": 9, "last_job": 90, **GPU},
+        {"own": [OLD], "idle": False, "free_bytes": 19, "last_job": 90, **GPU},
         Wait(0.2, "an idle device", "a program is using it"),
     ),
+    "with room, it gets candidates to try": (
+        {"own": [OLD], "idle": False, "free_bytes": 20, **GPU},
+        Run("old", "verify", True),
+    ),
+    "but not on AMD": ({"own": [OLD], "idle": False, "device": for_amd(CONFIG)}, FOR_IDLE),
+    "readings that show our own race are not heeded": (
+        {"own": [MISS], "idle": False, "quiet_until": 101, **GPU},
+        Run("miss", "race"),
+    ),
     "a free device helps its pool": (
-        {"pooled": [HUGE, ASKED], "may_help": True},
+        {"pooled": [HUGE, ASKED], "is_free": True},
         Run("asked", "race"),
     ),
     "a busy one looks again soon": ({"pooled": [ASKED]}, Wait(1)),
@@ -116,11 +129,50 @@ def test_the_decision(case):
     assert policy.decide(replace(USUAL, **changes)) == expected
 
 
-def test_time_restores_only_the_head_start_and_savings_earn_more():
-    assert policy.credit_after(-1, passed_s=25) == pytest.approx(-0.5)
-    assert policy.credit_after(-1, passed_s=10**6) == policy.HEAD_START_S
-    assert policy.credit_after(1, passed_s=10**6, saved_s=1) == 3
-    assert policy.credit_after(0, saved_s=10**6) == 5
+@pytest.mark.parametrize(
+    ("credit_s", "passed_s", "saved_s", "expected"),
+    [(-1, 25, 0, -0.5), (-1, 10**6, 0, policy.HEAD_START_S), (1, 10**6, 1, 3), (0, 0, 10**6, 5)],
+)
+def test_time_restores_the_head_start_and_savings_earn_more(credit_s, passed_s, saved_s, expected):
+    seen = policy.advanced(replace(USUAL, credit_s=credit_s), USUAL.now + passed_s)
+    seen = policy.after_report(seen, seen.now, False, saved_s)
+    assert (seen.credit_s, seen.has_paid) == (pytest.approx(expected), saved_s > 0)
+    begun = policy.after_report(seen, 7, True, saved_s)
+    assert (begun.has_paid, begun.program_began) == (False, 7)
+
+
+@pytest.mark.parametrize(
+    ("changes", "job", "beside", "was_busy", "credit_s", "rest_s"),
+    [
+        ({}, JUDGED, True, True, -0.6, 0),
+        ({}, JUDGED, False, True, 0.1, 0),
+        ({}, MISS, True, True, 0.1, 93),
+        ({}, MISS, False, True, 0.1, 93),
+        ({}, MISS, False, False, 0.1, 0),
+        ({}, ASKED, False, True, 0.1, 0),
+        (GPU, MISS, True, True, 0.1, 9.3),
+        ({"config": Config(background=Background(busy_share=0))}, MISS, False, True, 0.1, 120),
+    ],
+)
+def test_what_a_job_of_7_s_that_tuned_for_a_tenth_costs(
+    changes, job, beside, was_busy, credit_s, rest_s
+):
+    seen = policy.after_job(replace(USUAL, **changes), 107, None)
+    seen = policy.charged(seen, Run(job.id, "race", beside), job, 0.7, was_busy)
+    assert (seen.credit_s, max(seen.rest_until - 107, 0)) == pytest.approx((credit_s, rest_s))
+
+
+@pytest.mark.parametrize(
+    ("changes", "measured", "until"),
+    [
+        ({"is_free": True, **GPU}, State.RACED_QUIET, 105),
+        ({"seen_free": 83, **GPU}, State.RACED_QUIET, 103),
+        ({"quiet_until": 102, **GPU}, State.RACED_BUSY, 0),
+        ({"quiet_until": 102, **GPU}, None, 102),
+    ],
+)
+def test_a_gpu_is_trusted_to_stay_quiet_for_a_while(changes, measured, until):
+    assert policy.after_job(replace(USUAL, **changes), 101, measured).quiet_until == until
 
 
 def arrival(chance, number, now):
@@ -133,21 +185,21 @@ def arrival(chance, number, now):
 @pytest.mark.parametrize("always_busy", [False, True])
 @pytest.mark.parametrize("seed", range(10))
 def test_nothing_starves_the_reserve_is_kept_and_the_loop_yields(seed, always_busy):
-    chance, queue, beside_s = random.Random(seed), [], 0
+    chance, queue, beside_s, now = random.Random(seed), [], 0, 0
     arrivals = sorted(chance.uniform(0, 300) for _ in range(60))
-    seen = replace(USUAL, now=0, last_job=0, memory_wait_s=20)
+    seen = replace(USUAL, now=0, last_job=0, config=Config(memory=Memory(wait_s=20)))
     while arrivals or queue:
         assert seen.now < 3000, f"{queue} starve"
-        while arrivals and arrivals[0] <= seen.now:
+        while arrivals and arrivals[0] <= now:
             queue.append(arrival(chance, len(arrivals), arrivals.pop(0)))
         queue.sort(key=lambda each: (each.background, -each.cost_s))
-        seen = replace(seen, own=list(queue), idle=None, spare_bytes=chance.choice([50, 100, 100]))
+        seen = replace(seen, own=list(queue), idle=None, free_bytes=chance.choice([50, 100, 100]))
+        seen = policy.advanced(seen, now)
         if isinstance(decision := policy.decide(seen), Look):
             seen = replace(seen, idle=not always_busy and seen.now % 60 > 50)
             decision = policy.decide(seen)
         assert not isinstance(decision, Look)
-        since = (seen.short_since or seen.now) if policy.short_of_memory(seen) else None
-        seen, passed_s = replace(seen, short_since=since), 0.01
+        passed_s = 0.01
         if isinstance(decision, Wait):
             assert decision.seconds > 0 if queue else decision.seconds != 0
             passed_s = min(decision.seconds or 1, 1)
@@ -158,12 +210,9 @@ def test_nothing_starves_the_reserve_is_kept_and_the_loop_yields(seed, always_bu
             assert job.bytes <= seen.spare_bytes
             assert not job.background or seen.idle or decision.beside_a_program
             passed_s = {"verify": job.verify_s, "provisional": 0.4, "race": 2}[decision.method]
-            if decision == Run(job.id, "verify", True):
-                beside_s += passed_s
-                seen = replace(seen, credit_s=seen.credit_s - passed_s)
-            elif decision.beside_a_program:
-                seen = replace(seen, rest_until=seen.now + policy.rest_after(passed_s, 0.07))
-        credit_s = policy.credit_after(seen.credit_s, passed_s)
-        seen = replace(seen, now=seen.now + passed_s, credit_s=credit_s)
-        assert beside_s <= policy.HEAD_START_S + 0.02 * seen.now
+            beside_s += passed_s * (decision == Run(job.id, "verify", True))
+            seen = policy.after_job(seen, now + passed_s, None)
+            seen = policy.charged(seen, decision, job, passed_s, was_busy=not seen.idle)
+        now += passed_s
+        assert beside_s <= policy.HEAD_START_S + 0.02 * now
     assert beside_s > 0

@@ -80,12 +80,12 @@ class _Inquiry:
         self._service, self._runner, self._task, self._caller = service, runner, task, caller
         self._device, self._problem = runner.device, task.problem
         self._mode = self._device.resolve(task.mode)
-        self._spans = jobs.buckets_on(self._device.hardware, task.problem)
+        self._spans = self._device.buckets_of(task.problem)
         self._subjects = {each.subject for each in self._tasks(task.problem)}
 
     def _tasks(self, problem: Problem) -> list[Task]:
         """Those whose result a program would find for the problem."""
-        spans = None, *jobs.buckets_on(self._device.hardware, problem)
+        spans = None, *self._device.buckets_of(problem)
         return [msgspec.structs.replace(self._task, problem=problem, bucket=b) for b in spans]
 
     def _stored(self, problem: Problem) -> list[Result]:
@@ -269,7 +269,7 @@ class _Inquiry:
 
     def _under_other_fingerprint(self) -> Explanation | None:
         here, environments = self._device.environment, self._service.store.environments().values()
-        homes = filter(self._device.hardware.is_of_its_kind, environments)
+        homes = (each for each in environments if each.kind == self._device.hardware.kind)
         for home in sorted(homes, key=lambda each: each != here):
             if related := list(self._kin(home))[:_MOST_RELATED]:
                 told = self.elsewhere(home, related[0].mode or Mode())

@@ -11,16 +11,13 @@ from dataclasses import dataclass
 import msgspec
 
 from tuned import life
-from tuned.buckets import buckets_of
-from tuned.daemon.devices.hardware import Hardware
 from tuned.daemon.queue.scheduler import Ticket
 from tuned.daemon.service import Service
 from tuned.daemon.store.journal import nap
 from tuned.daemon.store.task import Purpose, Task
 from tuned.errors import BadInput, Refused, StoreError
-from tuned.problem import Problem
 from tuned.protocol import Event, Job, Submission
-from tuned.results import Result, Span
+from tuned.results import Result
 
 STORED = "stored-"
 """Prefixes a result's key to make the id of a job that needed no work."""
@@ -41,26 +38,21 @@ class Caller:
         return msgspec.structs.replace(job, result=self.view(job.result)) if job.result else job
 
 
-def buckets_on(hardware: Hardware, problem: Problem) -> list[Span]:
-    """AMD's winners are applied by TunableOp, which matches shapes exactly."""
-    return [] if hardware.searches_itself else buckets_of(problem, hardware.buckets_keep_strides)
-
-
 async def tasks_of(service: Service, request: Submission, caller: Caller) -> list[Task]:
-    hardware = (await service.find(request.device)).device.hardware
-    pool = hardware.pool if request.device == "cuda" else None
+    device = (await service.find(request.device)).device
+    pool = device.hardware.pool if request.device == "cuda" else None
     buckets = request.buckets or [None] * len(request.problems)
     if len(buckets) != len(request.problems):
         raise BadInput("give a bucket, or null, for each problem", "bad_request")
     tasks, purpose = [], Purpose.RETUNE if request.force else Purpose.REQUEST
     for problem, bucket in zip(request.problems, buckets, strict=True):
-        if bucket and bucket not in buckets_on(hardware, problem):
+        if bucket and bucket not in device.buckets_of(problem):
             raise BadInput(
-                f"programs on {hardware.name} do not put {problem} in the bucket that was given, "
+                f"programs on {device.name} do not put {problem} in the bucket that was given, "
                 "and on AMD's GPUs they use none: tune the shapes by name",
                 "bad_request",
             )
-        how = (hardware.name, request.mode, bucket, request.priority, purpose)
+        how = (device.name, request.mode, bucket, request.priority, purpose)
         tasks.append(Task(problem, *how, owner=caller.uid, pool=pool))
     return tasks
 

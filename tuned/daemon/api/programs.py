@@ -103,7 +103,7 @@ async def _queue(
             is_unraced = stored is not None and life.state_of(stored) in life.UNRACED
             if stored and life.is_usable(stored):
                 # Candidates on trial are of no use to a program that waits, or cannot judge them.
-                cannot_judge = miss.calls and not miss.may_try and device.hardware.verify_s(task)
+                cannot_judge = miss.calls and not miss.may_try and device.policy.verifying
                 is_useless = is_unraced and (is_urgent or cannot_judge)
                 if not is_useless and (life.is_final(stored) or stored.key not in again):
                     return "settled"

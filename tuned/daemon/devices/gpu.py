@@ -9,14 +9,15 @@ import msgspec
 
 from tuned.config import Config
 from tuned.connection import launcher
-from tuned.daemon.devices.hardware import Hardware, installation_stamp
+from tuned.daemon.devices.hardware import Condition, Hardware, installation_stamp
+from tuned.daemon.devices.policy import DevicePolicy, for_amd, for_nvidia
 from tuned.daemon.devices.probe import STALE_S, Probe
 from tuned.errors import BadInput, Refused
 from tuned.formats.grammar import Blas
 from tuned.orders import OWN_GPU, GpuFacts, Ready
 from tuned.problem import ITEM_SIZES, Problem
 from tuned.protocol import Reading
-from tuned.results import Environment, Mode, Result, digest
+from tuned.results import Mode, digest
 
 _CENSUS_TIMEOUT_S = 120
 _CONTEXT_BYTES = 2**30
@@ -24,8 +25,6 @@ _CONTEXT_BYTES = 2**30
 _TEMPORARY_BYTES = 2**30
 """Twice the most that a kernel of several steps takes: once to time it, and once to check it."""
 _IDLE_PERCENT = 5
-_PATIENCE_S = 3
-"""Time for a program's first steps, in which it takes most of its memory."""
 # A program's own settings, which a daemon that it started has inherited. Orders carry them.
 _SETTINGS = (
     "PYTORCH_TUNABLEOP_",
@@ -61,26 +60,31 @@ async def census() -> list[GpuFacts]:
 
 
 class Gpu(Hardware):
-    has_own_memory = readings_lag = loads_lazily = buckets_keep_strides = True
-    beside_a_program = "verify"
+    kind = "cuda"
 
     def __init__(self, ordinal: int, facts: GpuFacts, probes: Sequence[Probe]) -> None:
         self.name = f"cuda:{ordinal}"
         self.uuid, self.model = facts.uuid, facts.model
         self.pool = f"{facts.model}, {facts.architecture}"
-        self.searches_itself = facts.amd
         self._ordinal, self._facts, self._probes = ordinal, facts, probes
+
+    def policy(self, config: Config) -> DevicePolicy:
+        return for_amd(config) if self._facts.amd else for_nvidia(config)
 
     def _reading(self) -> Reading | None:
         readings = (each for probe in self._probes for each in probe.sample.readings)
         own = next((each for each in readings if each.uuid == self.uuid), None)
         return own if own and time.time() - own.sampled < STALE_S else None
 
-    def trouble(self) -> str | None:
+    def condition(self) -> Condition:
         own = self._reading()
         alarms = (alarm for probe in self._probes for alarm in probe.sample.alarms)
         failing = (a for a in alarms if own and a.device == own.name and a.severity == "failing")
-        return next((alarm.message for alarm in failing), None)
+        trouble = next((alarm.message for alarm in failing), None)
+        if own is None or own.utilisation is None or own.memory_free is None:
+            unknown = f"`gemm-tuned wait`, since nothing shows whether {self.name} is idle"
+            return Condition(False, unknown, trouble)
+        return Condition(own.utilisation <= _IDLE_PERCENT, None, trouble)
 
     def refusal(self, problem: Problem, config: Config) -> str | None:
         if not problem.operator.runs_on_gpus:
@@ -110,9 +114,6 @@ class Gpu(Hardware):
             return None
         return own.memory_total, own.memory_free
 
-    def reserve_bytes(self, config: Config) -> int:
-        return config.gpu.reserve_mb * 2**20
-
     def bytes_needed(self, problem: Problem) -> int:
         """Operands to time and to check on, and the reference's. TunableOp makes copies too."""
         reference = problem.operator.reference_bytes(problem, is_whole=True)
@@ -120,43 +121,7 @@ class Gpu(Hardware):
         own = 3 * problem.nbytes if self._facts.amd else steps
         return _CONTEXT_BYTES + 2 * problem.nbytes + own + reference
 
-    def timeout_s(self, problem: Problem, config: Config) -> float:
-        call_s = problem.flops / 1e11 + problem.nbytes / 1e9
-        return config.gpu.search_timeout_s + 20 * call_s if self._facts.amd else call_s
-
-    def puts_on_trial(self, config: Config) -> bool:
-        return config.tuning.trials and config.gpu.trials and not self._facts.amd
-
-    def patience_s(self, config: Config) -> float | None:
-        patience_s = super().patience_s(config) if self.puts_on_trial(config) else None
-        return patience_s and min(patience_s, _PATIENCE_S)
-
-    def bytes_beside_a_program(self) -> float:
-        """It is left at least half of the free memory to grow into."""
-        memory = self.memory()
-        return memory[1] / 2 if memory else 0
-
-    def spent_s(self, result: Result, elapsed_s: float) -> float:
-        """Starting a worker takes a core, and next to nothing of a GPU."""
-        return result.tuning_s or 0
-
-    def is_of_its_kind(self, environment: Environment) -> bool:
-        return bool(environment.validators)
-
-    def unknown(self) -> str | None:
-        own = self._reading()
-        if own is None or own.utilisation is None or own.memory_free is None:
-            return f"`gemm-tuned wait`, since nothing shows whether {self.name} is idle"
-        return None
-
-    def is_free(self) -> bool:
-        own = self._reading()
-        return bool(own and not self.unknown() and (own.utilisation or 0) <= _IDLE_PERCENT)
-
-    async def is_idle(self, mode: Mode) -> bool:
-        return self.is_free()
-
-    def resolve(self, mode: Mode, ready: Ready, config: Config) -> Mode:
+    def resolve(self, mode: Mode, ready: Ready) -> Mode:
         if self._facts.amd:  # TunableOp's key holds no settings
             return Mode()
         lt, cublas = mode.workspace_bytes, mode.cublas_workspace_bytes
@@ -174,7 +139,7 @@ class Gpu(Hardware):
     def stamp(self) -> str:
         return digest(installation_stamp(), self._facts, os.environ.get("LD_LIBRARY_PATH"))
 
-    def worker_environment(self) -> dict[str, str]:
+    def worker_environment(self, may_be_light: bool) -> dict[str, str]:
         """It is shown its own GPU alone, so it cannot take memory on another."""
         uuid = self._facts.uuid
         variables = launcher.helper_environment(*_SETTINGS, *_DEBUGGING) | {OWN_GPU: uuid}

@@ -2,26 +2,26 @@
 
 import asyncio
 import hashlib
-import math
 import os
 import sys
 from abc import ABC, abstractmethod
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import msgspec
 import psutil
 
 from tuned.config import Config
 from tuned.connection import launcher
+from tuned.daemon.devices.policy import DevicePolicy, for_cpu
 from tuned.daemon.store.task import Task
 from tuned.machine import host
 from tuned.machine.files import file_stamp
-from tuned.orders import LIGHT, Method, Ready, library_names
+from tuned.orders import LIGHT, Ready, library_names
 from tuned.problem import Problem
-from tuned.results import Environment, Mode, Result, digest, largest_of
+from tuned.results import Environment, Mode, digest, largest_of
 
-_LARGEST_ROTATION = 512 * 2**20
 _IDLE_WINDOW_S = 0.3
 _SPARE_CORES = 0.3
 
@@ -39,93 +39,57 @@ def installation_stamp() -> str:
     )
 
 
+class Condition(NamedTuple):
+    is_free: bool = False
+    """It may take on work that was meant for another of its pool."""
+    unknown: str | None = None
+    """What is missing before it can be seen to be idle."""
+    trouble: str | None = None
+    """Why nothing should run on it now."""
+
+
 class Hardware(ABC):
     name: str
+    kind: Literal["cpu", "cuda"]
     model = ""
     uuid: str | None = None
     pool: str | None = None
     """What identical devices have in common, if they share their work."""
-    searches_itself = False
-    """Its backend hands over one candidate, so a faulty one means searching again, and blame would
-    fall on a whole library."""
-    has_own_memory = False
-    """A program may well fill it, and even a worker that only waits holds some of it."""
-    readings_lag = False
-    """They go on showing a job that has ended."""
-    loads_lazily = False
-    """A worker keeps every kernel that it has tried, so it must grow."""
-    buckets_keep_strides = False
-    beside_a_program: Method = "provisional"
-    """What is done for a miss whose patience has run out."""
+
+    @abstractmethod
+    def policy(self, config: Config) -> DevicePolicy: ...
 
     @abstractmethod
     def refusal(self, problem: Problem, config: Config) -> str | None:
         """Why this device can never run the problem."""
 
     @abstractmethod
-    def memory(self) -> tuple[int, int] | None:
-        """The total and the free bytes."""
-
-    @abstractmethod
     def bytes_needed(self, problem: Problem) -> int:
         """The least that tuning the problem takes on the device."""
 
-    @abstractmethod
-    def timeout_s(self, problem: Problem, config: Config) -> float:
-        """What the problem's size adds to a deadline."""
+    def task_bytes(self, task: Task) -> int:
+        return max(map(self.bytes_needed, (task.problem, largest_of(task.problem, task.bucket))))
 
     @abstractmethod
-    async def is_idle(self, mode: Mode) -> bool: ...
-
-    @abstractmethod
-    def resolve(self, mode: Mode, ready: Ready, config: Config) -> Mode:
+    def resolve(self, mode: Mode, ready: Ready) -> Mode:
         """Fills in what the caller left to us, and drops what means nothing here."""
 
+    # Readings
+
     @abstractmethod
-    def puts_on_trial(self, config: Config) -> bool:
-        """Whether programs are given candidates to judge."""
-
-    def patience_s(self, config: Config) -> float | None:
-        """How long a miss waits for an idle device before it runs beside a program. None is for
-        ever."""
-        return config.background.patience_s if config.background.busy_share > 0 else None
-
-    def bytes_beside_a_program(self) -> float:
-        return math.inf
-
-    def verify_s(self, task: Task) -> float | None:
-        """About what verifying takes, where that is done at once for a running program."""
-        return None
-
-    def spent_s(self, result: Result, elapsed_s: float) -> float:
-        """What a job that took this long, its worker's start included, has cost the device."""
-        return elapsed_s
-
-    def is_of_its_kind(self, environment: Environment) -> bool:
-        """Whether that could be a device like this one's, as a CPU's cannot be a GPU's."""
-        return not environment.validators
-
-    def unknown(self) -> str | None:
-        """What is missing before it can be seen to be idle."""
-        return None
-
-    def light_environment(self) -> dict[str, str] | None:
-        """For a worker that can only verify and starts quickly, if the device has one."""
-        return None
-
-    def is_free(self) -> bool:
-        """Whether it may take on work that was meant for another of its pool."""
-        return False
-
-    def trouble(self) -> str | None:
-        """Why nothing should run on it now."""
-        return None
-
-    def reserve_bytes(self, config: Config) -> int:
-        return config.memory.reserve_mb * 2**20
+    def memory(self) -> tuple[int, int] | None:
+        """The total and the free bytes."""
 
     def cache_bytes(self) -> int:
         return host.cache_bytes()
+
+    def condition(self) -> Condition:
+        return Condition()
+
+    async def is_idle(self, mode: Mode) -> bool:
+        return self.condition().is_free
+
+    # What its worker runs with
 
     def stamp(self) -> str:
         return installation_stamp()
@@ -136,16 +100,9 @@ class Hardware(ABC):
     def environment(self, reported: Environment, config: Config) -> Environment:
         return reported
 
-    def worker_environment(self) -> dict[str, str]:
-        return launcher.helper_environment()
-
-    def task_bytes(self, task: Task) -> int:
-        return max(map(self.bytes_needed, (task.problem, largest_of(task.problem, task.bucket))))
-
-    def rotation_bytes(self, config: Config) -> int:
-        if config.tuning.rotation_mb < 0:
-            return min(2 * self.cache_bytes(), _LARGEST_ROTATION)
-        return config.tuning.rotation_mb * 2**20
+    @abstractmethod
+    def worker_environment(self, may_be_light: bool) -> dict[str, str]:
+        """A light worker can only verify, and starts quickly."""
 
 
 def most_scratch_bytes(threads: int) -> int:
@@ -155,10 +112,13 @@ def most_scratch_bytes(threads: int) -> int:
 
 
 class Cpu(Hardware):
-    name = "cpu"
+    name = kind = "cpu"
 
     def __init__(self) -> None:
         self._digests: dict[str, tuple[object, str]] = {}
+
+    def policy(self, config: Config) -> DevicePolicy:
+        return for_cpu(config)
 
     def refusal(self, problem: Problem, config: Config) -> str | None:
         if problem.out_dtype or problem.tf32:
@@ -185,17 +145,9 @@ class Cpu(Hardware):
         operands = largest_of(task.problem, task.bucket).nbytes
         return super().task_bytes(task) + min(operands, most_scratch_bytes(task.mode.threads))
 
-    def timeout_s(self, problem: Problem, config: Config) -> float:
-        return problem.flops / 5e8 + problem.nbytes / 5e7
-
-    def puts_on_trial(self, config: Config) -> bool:
-        return config.tuning.trials
-
-    def verify_s(self, task: Task) -> float:
-        largest = largest_of(task.problem, task.bucket)
-        return 0.005 + largest.flops / 3e10 + largest.nbytes / 3e8
-
-    def light_environment(self) -> dict[str, str]:
+    def worker_environment(self, may_be_light: bool) -> dict[str, str]:
+        if not may_be_light:
+            return launcher.helper_environment()
         # Threads that spin while they wait would take a program's cores for nothing.
         return launcher.helper_environment("GOMP_SPIN") | {LIGHT: "1", "OMP_WAIT_POLICY": "passive"}
 
@@ -213,7 +165,7 @@ class Cpu(Hardware):
         wanted = mode.threads or psutil.cpu_count(logical=False) or 1
         return free >= min(wanted, len(cores)) - _SPARE_CORES
 
-    def resolve(self, mode: Mode, ready: Ready, config: Config) -> Mode:
+    def resolve(self, mode: Mode, ready: Ready) -> Mode:
         return Mode(
             mode.threads or ready.threads,
             mode.precision,

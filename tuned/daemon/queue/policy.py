@@ -1,4 +1,4 @@
-"""What a device does next, and when: a function from a snapshot to a decision.
+"""What a device does next, and when: functions from a snapshot to a decision, or to the next one.
 
 Someone's request is raced as soon as its memory is free. A running program's misses must not rob
 that program. Where it can judge candidates itself, a few are verified for it at once, as far as the
@@ -8,14 +8,16 @@ share of the time. Whatever was not raced in quiet is revisited once there is no
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from tuned.config import Config
+from tuned.daemon.devices.policy import DevicePolicy
 from tuned.life import UNRACED, State
 from tuned.orders import Method
 
-OWN_ECHO_S = 4
-"""For how long a GPU's readings show our own last job."""
+_LONGEST_TRUST_S = 20
+"""A GPU whose readings show our own last job is taken to be as it was before, for this long."""
 _RACE_AFTER_S = 2
 _RACE_AGAIN_AFTER_S = 10
 _STARTING_S = 10
@@ -32,6 +34,7 @@ _MOST_CREDIT_S = 5
 _LONG_ENOUGH_S = 1
 """Until its misses have cost this much, a program may be too short to earn verifying back."""
 _LONGEST_REST_S = 120
+_DEFAULTS = Config()
 
 
 class Queued(NamedTuple):
@@ -57,38 +60,38 @@ class Stored(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Snapshot:
     now: float
+    device: DevicePolicy
+    config: Config = _DEFAULTS
     own: Sequence[Queued] = ()
     """In the scheduler's order."""
     pooled: Sequence[Queued] = ()
     """For any device like this one."""
-    may_help: bool = False
-    """It is sound and free, so it may take what is pooled."""
+    is_sound: bool = True
+    is_free: bool = False
+    """By its readings. If it is sound too, it may take what is pooled."""
     stored: Sequence[Stored] = ()
-    spare_bytes: int | None = None
-    """Beyond the reserve. None if there is no reading."""
+    free_bytes: int | None = None
+    """None if there is no reading."""
     idle: bool | None = None
     """None until a `Look` has been carried out."""
 
+    # The rest is carried from one snapshot to the next.
     last_job: float = 0
     program_began: float = -math.inf
-    credit_s: float = 0
+    credit_s: float = HEAD_START_S
     has_paid: bool = False
     """Since a program last began, time has been saved, or been spent on verifying."""
     rest_until: float = 0
     short_since: float | None = None
     was_quiet: bool = False
     """The last job was a revisit that nothing disturbed."""
+    seen_free: float = 0
+    quiet_until: float = 0
+    """Until then it counts as idle, although its readings show our own last job."""
 
-    patience_s: float | None = None
-    """How long a miss waits for an idle device. None is for ever."""
-    beside: Method = "provisional"
-    """What is done with it then."""
-    beside_bytes: float = math.inf
-    """The most that a job may take beside a program."""
-    memory_wait_s: float = 300
-    worker_idle_s: float = 30
-    is_programs_own: bool = False
-    """A program may well fill the device's memory, and a waiting worker holds some of it."""
+    @property
+    def spare_bytes(self) -> int | None:
+        return None if self.free_bytes is None else self.free_bytes - self.device.reserve_bytes
 
 
 class Run(NamedTuple):
@@ -126,8 +129,7 @@ def decide(seen: Snapshot) -> Decision:
     if not (queue := _queue(seen)):
         return _with_nothing_queued(seen)
     starved = short_of_memory(seen)
-    since = seen.now if seen.short_since is None else seen.short_since
-    if starved and seen.now - since > seen.memory_wait_s:
+    if starved and seen.now - (seen.short_since or seen.now) > seen.config.memory.wait_s:
         return GiveUp(starved.id)
     # Smaller jobs pass one that waits for memory, whose time runs out all the same.
     if (first := next(_fitting(seen, queue), None)) is None:
@@ -138,21 +140,47 @@ def decide(seen: Snapshot) -> Decision:
 def short_of_memory(seen: Snapshot) -> Queued | None:
     """The next job, if it does not fit and that is a fault."""
     head = next(iter(_queue(seen)), None)
-    if head is None or _fits(seen, head) or (head.background and seen.is_programs_own):
+    if head is None or _fits(seen, head) or (head.background and seen.device.memory_share):
         return None
     return head
 
 
-def credit_after(credit_s: float, passed_s: float = 0, saved_s: float = 0) -> float:
-    """Time that verifying may take from programs: a head start, which time slowly restores, and
-    twice what they have saved, since a winner goes on saving."""
-    restored = max(credit_s, min(credit_s + _TIME_SHARE * passed_s, HEAD_START_S))
-    return min(restored + 2 * saved_s, _MOST_CREDIT_S)
+def advanced(seen: Snapshot, now: float) -> Snapshot:
+    """The credit is time that verifying may take from programs. Time restores its head start."""
+    restored = min(seen.credit_s + _TIME_SHARE * (now - seen.now), HEAD_START_S)
+    since = (seen.short_since or now) if short_of_memory(seen) else None
+    return replace(seen, now=now, credit_s=max(seen.credit_s, restored), short_since=since)
 
 
-def rest_after(spent_s: float, busy_share: float) -> float:
-    """How long a busy device is left alone after a job."""
-    return min(spent_s * (1 / max(busy_share, 0.01) - 1), _LONGEST_REST_S)
+def after_report(seen: Snapshot, now: float, has_just_begun: bool, saved_s: float) -> Snapshot:
+    """Programs earn twice what they have saved, since a winner goes on saving."""
+    return replace(
+        seen,
+        credit_s=min(seen.credit_s + 2 * saved_s, _MOST_CREDIT_S),
+        has_paid=not has_just_begun and (seen.has_paid or saved_s > 0),
+        program_began=now if has_just_begun else seen.program_began,
+    )
+
+
+def after_job(seen: Snapshot, now: float, measured: State | None) -> Snapshot:
+    """`measured` is the state of its result, if it made a new one."""
+    seen_free = seen.now if seen.is_free else seen.seen_free
+    until = seen.quiet_until if measured is None else 0
+    if measured is State.RACED_QUIET:
+        until = min(now + seen.device.echo_s, seen_free + _LONGEST_TRUST_S)
+    return replace(seen, last_job=now, was_quiet=False, seen_free=seen_free, quiet_until=until)
+
+
+def charged(seen: Snapshot, run: Run, job: Queued, tuning_s: float, was_busy: bool) -> Snapshot:
+    """After `after_job`. Verifying beside a program is paid from the credit. After any other miss,
+    a busy device rests."""
+    if job.verify_s is not None and run.beside_a_program:
+        return replace(seen, credit_s=seen.credit_s - tuning_s, has_paid=True)
+    if job.verify_s is not None or not job.background or not (run.beside_a_program or was_busy):
+        return seen
+    spent_s = seen.last_job - seen.now if seen.device.charges_worker_start else tuning_s
+    rest_s = spent_s * (1 / max(seen.config.background.busy_share, 0.01) - 1)
+    return replace(seen, rest_until=seen.last_job + min(rest_s, _LONGEST_REST_S))
 
 
 def _fits(seen: Snapshot, work: Queued | Stored) -> bool:
@@ -164,16 +192,19 @@ def _fitting(seen: Snapshot, queue: Sequence[Queued]) -> Iterator[Queued]:
 
 
 def _queue(seen: Snapshot) -> Sequence[Queued]:
-    return seen.own if seen.own or not seen.may_help else list(_fitting(seen, seen.pooled))
+    may_help = seen.is_sound and (seen.is_free or seen.now < seen.quiet_until)
+    return seen.own if seen.own or not may_help else list(_fitting(seen, seen.pooled))
 
 
 def _with_only_misses(seen: Snapshot, queue: Sequence[Queued], first: Queued) -> Decision:
+    patience_s, share = seen.device.patience_s, seen.device.memory_share
+
     def is_overdue(miss: Queued) -> bool:
-        return seen.patience_s is not None and seen.now - miss.queued_at >= seen.patience_s
+        return patience_s is not None and seen.now - miss.queued_at >= patience_s
 
     def is_worth_verifying(miss: Queued) -> bool:
         """It has cost its program as much as verifying will."""
-        if miss.verify_s is None or seen.patience_s is None:
+        if miss.verify_s is None or patience_s is None:
             return False
         return (is_long_enough and miss.cost_s >= miss.verify_s) or is_overdue(miss)
 
@@ -183,16 +214,18 @@ def _with_only_misses(seen: Snapshot, queue: Sequence[Queued], first: Queued) ->
     miss = next(filter(is_worth_verifying, misses), None)
     if miss and seen.credit_s >= min(miss.verify_s or 0, HEAD_START_S):
         return Run(miss.id, "verify", beside_a_program=True)
-    if seen.idle is None:
+    idle = seen.now < seen.quiet_until or seen.idle
+    if idle is None:
         return Look(first)
-    if seen.idle:  # verifying comes first even now: it is quick, and the next run may be near
+    if idle:  # verifying comes first even now: it is quick, and the next run may be near
         miss = next((each for each in misses if each.verify_s is not None), first)
         return Run(miss.id, "race" if miss.verify_s is None else "verify")
-    unjudged = [m for m in misses if m.verify_s is None and m.bytes <= seen.beside_bytes]
+    most_bytes = share * (seen.free_bytes or 0) if share else math.inf
+    unjudged = [m for m in misses if m.verify_s is None and m.bytes <= most_bytes]
     if any(map(is_overdue, unjudged)) and seen.now >= seen.rest_until:
-        return Run(unjudged[0].id, seen.beside, beside_a_program=True)
-    is_useless = seen.is_programs_own and (seen.patience_s is None or not unjudged)
-    in_the_way = is_useless and seen.now - seen.last_job > OWN_ECHO_S
+        return Run(unjudged[0].id, seen.device.beside_a_program, beside_a_program=True)
+    is_useless = share and (patience_s is None or not unjudged)
+    in_the_way = is_useless and seen.now - seen.last_job > seen.device.echo_s
     return Wait(_LOOK_AGAIN_S, "an idle device", "a program is using it" if in_the_way else None)
 
 
@@ -209,7 +242,7 @@ def _with_nothing_queued(seen: Snapshot) -> Decision:
     due = next((each for each in seen.stored if _fits(seen, each) and is_due(each)), None)
     if due and seen.idle is not False:
         return Revisit(due.key) if seen.idle else Look(due)
-    left_s = seen.worker_idle_s - quiet_s
+    left_s = seen.config.daemon.worker_idle_s - quiet_s
     pauses = [(left_s, left_s > 0), (_REVISIT_AGAIN_S, seen.stored), (_POOL_AGAIN_S, seen.pooled)]
     pause = min((seconds for seconds, applies in pauses if applies), default=None)
     return Wait(pause, None, None if left_s > 0 else "it is idle")

@@ -53,7 +53,7 @@ class Revisits:
         modes = {key: self._disturbed[key] for key in keys if key in self._disturbed}
         spent = {key for key in modes if not store.is_to_be_revisited(key)}
         # A GPU's readings still show the program that has just begun to wait.
-        if len(spent) == len(modes) or hardware.readings_lag:
+        if len(spent) == len(modes) or self._device.policy.echo_s:
             return spent
         fewest = min(modes.values(), key=lambda mode: mode.threads)
         return spent if await hardware.is_idle(fewest) else set(modes)

@@ -20,15 +20,13 @@ from tuned.daemon.workers.device import Device
 from tuned.errors import Refused, StoreError, TunedError
 from tuned.orders import Method
 from tuned.protocol import RETRY_FAILED_S, Job
-from tuned.results import Environment, Mode, Result
+from tuned.results import Environment, Mode, Result, largest_of
 from tuned.units import size
 
 log = structlog.get_logger()
 
 _KEPT_FAILURES = 4096
 _DEATHS_TO_GIVE_UP = 3
-_LONGEST_TRUST_S = 20
-"""A GPU whose readings show our own last job is taken to be as it was before, for this long."""
 
 
 class Runner:
@@ -45,12 +43,8 @@ class Runner:
         self.wake = asyncio.Event()
         self._scheduler = scheduler
         self._runners = runners
-        self._quiet_until = self._seen_quiet = 0.0
         self._asked: list[asyncio.Future[Environment]] = []
-        self._state = Snapshot(
-            now=time.monotonic(), last_job=time.monotonic(), credit_s=policy.HEAD_START_S
-        )
-        """What is carried from one snapshot to the next."""
+        self._state = Snapshot(now=(now := time.monotonic()), device=device.policy, last_job=now)
         self._revisit: Ticket | None = None
         self._deaths = 0
 
@@ -66,13 +60,9 @@ class Runner:
         return answer
 
     def hear_from_program(self, has_just_begun: bool, saved_s: float) -> None:
-        state = self._state
-        credit_s = policy.credit_after(state.credit_s, saved_s=saved_s)
-        self._state = replace(state, credit_s=credit_s, has_paid=state.has_paid or saved_s > 0)
-        if has_just_begun:
-            self._state = replace(self._state, program_began=time.monotonic(), has_paid=False)
-            if (ticket := self._revisit) and ticket.task.purpose is Purpose.REVISIT:
-                self.cancel(ticket, ticket.task.unfinished("failed", "it made way", "cancelled"))
+        self._state = policy.after_report(self._state, time.monotonic(), has_just_begun, saved_s)
+        if has_just_begun and (ticket := self._revisit) and ticket.task.purpose is Purpose.REVISIT:
+            self.cancel(ticket, ticket.task.unfinished("failed", "it made way", "cancelled"))
 
     def cancel(self, ticket: Ticket, result: Result) -> bool:
         """False if it has ended already."""
@@ -119,8 +109,9 @@ class Runner:
             await self._answer()
         if not self.is_sound():
             self._hand_over()
-        if trouble := self.device.hardware.trouble():
-            return await self._step_aside(trouble)
+        condition = self.device.hardware.condition()
+        if condition.trouble:
+            return await self._step_aside(condition.trouble)
         decision = self._decide(idle=None)
         if isinstance(decision, Look):
             decision = self._decide(await self._is_idle(decision.subject))
@@ -133,51 +124,41 @@ class Runner:
                 error = f"memory stayed short: {self.short_of_memory}. Free some, and try again"
                 await self._finish(ticket, ticket.task.unfinished("failed", error, "no_memory"))
             case Wait(seconds, waiting_for, why):
-                self.waiting_for = waiting_for and (self.device.hardware.unknown() or waiting_for)
+                self.waiting_for = waiting_for and (condition.unknown or waiting_for)
                 if why:
                     await self.device.supervisor.retire(why)
                 return seconds
         return 0
 
     def _decide(self, idle: bool | None) -> policy.Decision:
-        seen = self._snapshot(idle)
-        starved, since = policy.short_of_memory(seen), None
-        self.short_of_memory = None
-        if starved:
-            since = seen.short_since or seen.now
-            self.short_of_memory = (
-                f"the next job needs {size(starved.bytes)}, and {self.device.name} has "
-                f"{size(max(seen.spare_bytes or 0, 0))} free beyond the reserve"
-            )
-        self._state = replace(seen, short_since=since)
-        return policy.decide(seen)
-
-    def _snapshot(self, idle: bool | None) -> Snapshot:
-        device, hardware, config = self.device, self.device.hardware, self.device.config
-        now, state, spare = time.monotonic(), self._state, device.spare_bytes()
+        device, memory = self.device, self.device.hardware.memory()
         own = [self._queued(ticket) for ticket in self._scheduler.waiting([device.name])]
-        return replace(
-            state,
-            now=now,
+        seen = replace(
+            self._state,
+            device=device.policy,
+            config=device.config,
             own=own,
             pooled=[] if own else [self._queued(ticket) for ticket in self._pooled()],
-            may_help=self.is_sound() and (hardware.is_free() or self._is_still_quiet()),
-            stored=[] if own else self._stored(spare),
-            spare_bytes=spare,
+            is_sound=self.is_sound(),
+            is_free=device.hardware.condition().is_free,
+            free_bytes=memory[1] if memory else None,
             idle=idle,
-            credit_s=policy.credit_after(state.credit_s, now - state.now),
-            patience_s=hardware.patience_s(config),
-            beside=hardware.beside_a_program,
-            beside_bytes=hardware.bytes_beside_a_program(),
-            memory_wait_s=config.memory.wait_s,
-            worker_idle_s=config.daemon.worker_idle_s,
-            is_programs_own=hardware.has_own_memory,
         )
+        seen = replace(seen, stored=[] if own else self._stored(seen.spare_bytes))
+        seen = self._state = policy.advanced(seen, time.monotonic())
+        self.short_of_memory = None
+        if starved := policy.short_of_memory(seen):
+            self.short_of_memory = (
+                f"the next job needs {size(starved.bytes)}, and {device.name} has "
+                f"{size(max(seen.spare_bytes or 0, 0))} free beyond the reserve"
+            )
+        return policy.decide(seen)
 
     def _queued(self, ticket: Ticket) -> Queued:
-        task, hardware = ticket.task, self.device.hardware
+        task = ticket.task
         if ticket.needs is None:
-            ticket.needs = hardware.task_bytes(task), hardware.verify_s(task)
+            cost, largest = self.device.policy.verifying, largest_of(task.problem, task.bucket)
+            ticket.needs = self.device.hardware.task_bytes(task), cost and cost.seconds(largest)
         needed, verify_s = ticket.needs
         is_judged = task.purpose is Purpose.TRIAL and self.device.config.tuning.trials
         facts = ticket.is_background, ticket.queued_at, task.cost_s, verify_s if is_judged else None
@@ -198,19 +179,15 @@ class Runner:
         pool = self.device.hardware.pool
         return self._scheduler.waiting([pool]) if pool else []
 
-    def _is_still_quiet(self) -> bool:
-        return self.device.hardware.readings_lag and time.monotonic() < self._quiet_until
-
     async def _is_idle(self, subject: Queued | Stored) -> bool:
         if isinstance(subject, Stored):
             result = self.device.store.result(subject.key)
             return await self.device.hardware.is_idle((result and result.mode) or Mode())
         ticket = self._scheduler.get(subject.id)
-        mode = ticket.task.mode if ticket else Mode()
-        return self._is_still_quiet() or await self.device.hardware.is_idle(mode)
+        return await self.device.hardware.is_idle(ticket.task.mode if ticket else Mode())
 
     def is_sound(self) -> bool:
-        return not (self.device.hardware.trouble() or self.device.supervisor.is_down)
+        return not (self.device.hardware.condition().trouble or self.device.supervisor.is_down)
 
     def _hand_over(self) -> None:
         """Gives the tickets that its pool can take to a sound device of that pool."""
@@ -249,19 +226,12 @@ class Runner:
                 answer.set_result(outcome)
 
     async def _run_ticket(self, run: Run) -> None:
-        ticket, started = self._scheduler.get(run.id), time.monotonic()
+        ticket = self._scheduler.get(run.id)
         assert ticket is not None
-        is_judged, background = self._queued(ticket).verify_s is not None, ticket.is_background
+        job = self._queued(ticket)
         result = await self._run(ticket, run.method)
-        state, now = self._state, time.monotonic()
-        if is_judged and run.beside_a_program:
-            self._state = replace(
-                state, credit_s=state.credit_s - (result.tuning_s or 0), has_paid=True
-            )
-        elif background and not is_judged and (run.beside_a_program or not life.is_final(result)):
-            spent_s = self.device.hardware.spent_s(result, now - started)
-            rest_s = policy.rest_after(spent_s, self.device.config.background.busy_share)
-            self._state = replace(state, rest_until=now + rest_s)
+        was_busy = not life.is_final(result)
+        self._state = policy.charged(self._state, run, job, result.tuning_s or 0, was_busy)
 
     async def _run_revisit(self, key: str) -> None:
         if (stored := self.device.store.result(key)) is None:
@@ -286,8 +256,6 @@ class Runner:
     async def _run(self, ticket: Ticket, method: Method) -> Result:
         self.ticket, self.waiting_for = ticket, None
         clock = self.clock = JobClock(time.monotonic(), self.device.deadline_s(ticket.task))
-        if self.device.hardware.is_free():
-            self._seen_quiet = time.monotonic()
         self._scheduler.move(ticket, "running")
         self.device.journal.note("job started", job=ticket.id, problem=str(ticket.task.problem))
         environment = None
@@ -304,11 +272,8 @@ class Runner:
             message = f"a bug in gemm-tuned ({error!r}): please report it, with the daemon's log"
             result = ticket.task.unfinished("failed", message, "internal")
         await self._finish(ticket, result, environment)
-        self.ticket, now = None, time.monotonic()
-        self._state = replace(self._state, last_job=now, was_quiet=False)
-        if result.state == "done" and not result.cached:
-            until = min(now + policy.OWN_ECHO_S, self._seen_quiet + _LONGEST_TRUST_S)
-            self._quiet_until = until if life.is_final(result) else 0
+        measured = life.state_of(result) if result.state == "done" and not result.cached else None
+        self.ticket, self._state = None, policy.after_job(self._state, time.monotonic(), measured)
         return result
 
     async def _attempt(

@@ -136,7 +136,7 @@ class Attempt:
             margin=1 + tuning.min_gain,
             rotation_bytes=device.rotation_bytes(self._task),
             method=self._method,
-            trials=device.hardware.puts_on_trial(device.config),
+            trials=device.policy.puts_on_trial,
             least_free_bytes=device.least_free_bytes(self._task),
             default_s=self._task.call_s,
             bucket=self._task.bucket,
@@ -148,7 +148,7 @@ class Attempt:
         fresh = [c for c in result.candidates if c.name not in self._verdicts]
         await self._judge(fresh)
         faulty = {c.name: c for c in fresh if c.verdict in _FAULT_KINDS}
-        if faulty and device.hardware.searches_itself:
+        if faulty and not device.policy.blames_one_kernel:
             self._verdicts |= faulty
             return None
         return device.stamped(result, self._environment, self._mode)
@@ -183,7 +183,7 @@ class Attempt:
         device, task = self._device, self._task
         largest = largest_of(task.problem, task.bucket)
         floor = device.config.tuning.candidate_timeout_s
-        added = device.hardware.timeout_s(largest, device.config)
+        added = device.policy.timeout.seconds(largest)
         assignment = Assignment(
             since=time.monotonic(),
             subject=str(task.problem),
@@ -201,8 +201,9 @@ class Attempt:
             )
             raise TuningFailed(message, "worker_died")
         recycle_bytes = device.config.memory.recycle_mb << 20
+        keeps_kernels = device.policy.library_bytes > 0
         try:
-            return await device.supervisor.ask(order, assignment, recycle_bytes)
+            return await device.supervisor.ask(order, assignment, recycle_bytes, keeps_kernels)
         except WorkerLost as lost:
             if lost.may_be_its_own_doing:  # its winner may be the cause
                 self._confirmed = None
@@ -237,9 +238,7 @@ class Attempt:
     async def _quarantine(self, candidate: Candidate) -> None:
         reason = f"{candidate.verdict}: {candidate.detail}"
         # What is wrong here cannot be trusted where it has won, either.
-        everywhere = (
-            candidate.verdict in _UNTRUSTWORTHY and not self._device.hardware.searches_itself
-        )
+        everywhere = candidate.verdict in _UNTRUSTWORTHY and self._device.policy.blames_one_kernel
         problem = None if everywhere else self._task.problem
         ban = Ban(digest(self._environment), candidate.name, problem, reason, time.time())
         await self._device.ban([ban])

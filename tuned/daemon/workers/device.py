@@ -7,19 +7,23 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from tuned import life
+from tuned.buckets import buckets_of
 from tuned.config import Config
 from tuned.daemon.devices.hardware import Hardware, most_scratch_bytes
+from tuned.daemon.devices.policy import DevicePolicy
 from tuned.daemon.store.journal import Journal
 from tuned.daemon.store.records import Store
 from tuned.daemon.store.task import Purpose, Task
 from tuned.daemon.workers.supervisor import Supervisor
 from tuned.errors import StoreError
 from tuned.orders import Ready
+from tuned.problem import Problem
 from tuned.protocol import Ban
 from tuned.results import (
     Environment,
     Mode,
     Result,
+    Span,
     digest,
     fingerprint_of,
     key_of,
@@ -30,9 +34,8 @@ from tuned.units import size
 
 _SEARCHES = 4
 """What a job may come to: its problem, two edges of a bucket, and once more on a busy device."""
+_LARGEST_ROTATION = 512 * 2**20
 _LEAST_SLACK = 128 * 2**20
-_GPU_LIBRARY_BYTES = 4 * 2**30
-"""Of kernels, which are read in as they are first used."""
 
 
 class Device:
@@ -55,6 +58,10 @@ class Device:
     @property
     def config(self) -> Config:
         return self._config()
+
+    @property
+    def policy(self) -> DevicePolicy:
+        return self.hardware.policy(self.config)
 
     @property
     def environment(self) -> Environment | None:
@@ -88,12 +95,12 @@ class Device:
                 self._light = ready
                 environment = self.hardware.environment(ready.environment, self.config)
                 if environment == self.likely_environment:
-                    return environment, self.hardware.resolve(task.mode, ready, self.config)
+                    return environment, self.hardware.resolve(task.mode, ready)
         environment = await self.learn_environment()
         return environment, self.resolve(task.mode)
 
     def resolve(self, mode: Mode) -> Mode:
-        return self.hardware.resolve(mode, self._ready, self.config) if self._ready else mode
+        return self.hardware.resolve(mode, self._ready) if self._ready else mode
 
     def stored(self, task: Task) -> Result | None:
         if (environment := self.likely_environment) is None:
@@ -111,6 +118,11 @@ class Device:
         where = stored.problem, self.name, stored.mode or Mode(), stored.bucket
         return Task(*where, purpose=purpose, pool=self.hardware.pool)
 
+    def buckets_of(self, problem: Problem) -> list[Span]:
+        """Those that programs here put it in."""
+        on_gpu = self.hardware.kind == "cuda"
+        return buckets_of(problem, on_gpu) if self.policy.tunes_buckets else []
+
     def stamped(self, result: Result, environment: Environment, mode: Mode) -> Result:
         fingerprint = fingerprint_of(environment, mode)
         key = key_of(fingerprint, subject_of(result.problem, result.bucket))
@@ -127,9 +139,7 @@ class Device:
         """Someone who asks hears at once that memory is short. A program's miss can wait for it."""
         needed = self.hardware.task_bytes(task)
         # A GPU's last reading may still count our own last job.
-        can_wait = task.purpose.is_background or (
-            self.hardware.readings_lag and self.supervisor.worker
-        )
+        can_wait = task.purpose.is_background or (self.policy.echo_s and self.supervisor.worker)
         if memory and needed > memory[0 if can_wait else 1]:
             return task.unfinished(
                 "refused",
@@ -137,9 +147,10 @@ class Device:
                 f"{size(memory[1])} free. Tune a smaller problem, or free some memory",
                 "too_large",
             )
-        if task.bucket and task.bucket.keeps_strides != self.hardware.buckets_keep_strides:
+        is_gpu = self.hardware.kind == "cuda"
+        if task.bucket and task.bucket.keeps_strides != is_gpu:
             return task.unfinished("refused", "its bucket is another device's", "unsupported")
-        if task.mode.reproducible and (self.hardware.has_own_memory or task.problem.backward):
+        if task.mode.reproducible and (is_gpu or task.problem.backward):
             limit = "the reproducible mode covers neither GPUs nor attention's backward pass"
             return task.unfinished("refused", limit, "unsupported")
         if reason := self.hardware.refusal(task.problem, self.config):
@@ -148,31 +159,33 @@ class Device:
 
     def spare_bytes(self) -> int | None:
         memory = self.hardware.memory()
-        return memory and memory[1] - self.hardware.reserve_bytes(self.config)
+        return memory and memory[1] - self.policy.reserve_bytes
 
     def least_free_bytes(self, task: Task) -> int:
         """What the worker must find free, where we have no reading to go by."""
-        needed = self.hardware.task_bytes(task) + self.hardware.reserve_bytes(self.config)
+        needed = self.hardware.task_bytes(task) + self.policy.reserve_bytes
         return 0 if self.hardware.memory() else needed
 
     def rotation_bytes(self, task: Task) -> int:
-        wanted, spare = self.hardware.rotation_bytes(self.config), self.spare_bytes()
+        wanted, spare = self.config.tuning.rotation_mb * 2**20, self.spare_bytes()
+        if wanted < 0:
+            wanted = min(2 * self.hardware.cache_bytes(), _LARGEST_ROTATION)
         if spare is None:
-            return min(wanted, self.hardware.reserve_bytes(self.config) // 2)
+            return min(wanted, self.policy.reserve_bytes // 2)
         return max(min(wanted, (spare - self.hardware.task_bytes(task)) // 2), 0)
 
     def deadline_s(self, task: Task) -> float:
         """For the whole job. Each of the user's libraries may make it start again."""
         tuning, largest = self.config.tuning, largest_of(task.problem, task.bucket)
-        search_s = tuning.budget_s + self.hardware.timeout_s(largest, self.config)
+        search_s = tuning.budget_s + self.policy.timeout.seconds(largest)
         starts = 1 + len(self.hardware.libraries(self.config))
         return tuning.job_timeout_s + starts * _SEARCHES * search_s
 
     def host_allowance(self, task: Task) -> int:
         """How much the worker may grow during the task."""
         slack = self.config.memory.runaway_mb * 2**20
-        if self.hardware.has_own_memory:
-            return _GPU_LIBRARY_BYTES + slack
+        if library_bytes := self.policy.library_bytes:
+            return library_bytes + slack
         needed = self.hardware.task_bytes(task) + 2 * self.rotation_bytes(task)
         # A checked call has guarded working memory, beside what the timed calls have kept.
         needed += 2 * most_scratch_bytes(task.mode.threads)
@@ -180,7 +193,7 @@ class Device:
         return needed + min(slack, max(((self.spare_bytes() or 0) - needed) // 2, _LEAST_SLACK))
 
     async def ban(self, bans: list[Ban]) -> None:
-        await self.store.ban(bans, may_spread=not self.hardware.searches_itself)
+        await self.store.ban(bans, may_spread=self.policy.blames_one_kernel)
         self.count_quarantined()
 
     def count_quarantined(self) -> None:

@@ -107,8 +107,7 @@ class Supervisor:
 
     async def _boot(self, may_be_light: bool) -> Ready:
         worker = Worker(self.device)
-        light = self._hardware.light_environment() if may_be_light else None
-        await worker.start(light or self._hardware.worker_environment())
+        await worker.start(self._hardware.worker_environment(may_be_light))
         self.worker, self._ready, self._warm, self._jobs = worker, None, None, 0
         worker.exited.add_done_callback(lambda _: self._journal.changed())
         self._journal.note("worker started", device=self.device, pid=worker.pid)
@@ -133,7 +132,9 @@ class Supervisor:
                 self.worker = None
             raise
 
-    async def ask(self, order: Tune | Check, assignment: Assignment, recycle_bytes: int) -> Reply:
+    async def ask(
+        self, order: Tune | Check, assignment: Assignment, recycle_bytes: int, keeps_kernels: bool
+    ) -> Reply:
         """Call `ready` first. Raises WorkerLost."""
         assert self.worker is not None
         reply = await self._exchange(self.worker, order, assignment)
@@ -143,10 +144,7 @@ class Supervisor:
         self._threads = max(self._threads, order.mode.threads)
         if self._warm is None or self._jobs <= _WARM_JOBS:
             self._warm = reply.usage
-        if (
-            self._hardware.loads_lazily
-            and reply.usage.memory_bytes - self._warm.memory_bytes > recycle_bytes
-        ):
+        if keeps_kernels and reply.usage.memory_bytes - self._warm.memory_bytes > recycle_bytes:
             await self.retire("it has loaded many kernels")
         elif leak := leak_between(self._warm, reply.usage, recycle_bytes, self._threads):
             message = f"the {self.device} worker kept {leak} between jobs, and was replaced"
