@@ -8,10 +8,15 @@ import socket
 import subprocess
 import sys
 
+import msgspec
 import psutil
 import pytest
 from support.programs import PRELUDE, program, use_compiler
 from support.site import COMMAND, new_site, until
+
+from tuned import Problem
+from tuned.protocol import Submission
+from tuned.results import Mode
 
 pytestmark = [pytest.mark.slow, pytest.mark.by_fork]
 
@@ -107,15 +112,17 @@ def test_run_passes_signals_on(site):
 
 
 def test_a_shape_tuned_by_name_applies_to_exactly_that_shape(site):
-    site.configure(tuning={"budget_s": 1})
-    (result,) = site.json("tune", "48x80x96", "--op", "mm", "--dtype", "half", "--threads", 1)
+    site.configure(tuning={"budget_s": 1, "trials": False})
+    site.serve()
+    # The program's own settings, under which stock PyTorch is sure to lose.
+    asked = Submission(problems=[Problem.mm(48, 80, 96, "half")], mode=Mode(1, onednn=False))
+    site.http("POST", "/v1/tune", msgspec.json.encode(asked))
     source = """
-        torch.backends.mkldnn.enabled = True
         tuned.enable()
-        is_tuned(48), is_tuned(47)
-        print(tuned.stats().tuned_calls, tuned.stats().bypassed["untuned"])
+        tuned.freeze()
+        print(is_tuned(48), is_tuned(47), tuned.stats().bypassed["untuned"])
     """
-    assert site.python(program(source)).stdout.split() == [str(int(result["speedup"] > 1)), "1"]
+    assert site.python(program(source)).stdout.split() == ["True", "False", "1"]
 
 
 def test_without_trials_misses_wait_for_an_idle_device_then_get_provisional_results(site):
