@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice, repeat
 from pathlib import Path
-from typing import Self, TypeVar, overload
+from typing import Self, TypedDict, TypeVar, Unpack, overload
 from urllib.parse import quote
 
 import msgspec
@@ -32,6 +32,14 @@ _IMPORT_CHUNK = 2000
 _VERIFY_CHUNK = 100
 _STOP_TIMEOUT_S = 20
 _STOPPED = "the daemon was stopped. Finished results are kept: ask again to go on"
+
+
+class _Options(TypedDict, total=False):
+    device: str
+    threads: int
+    reproducible: bool
+    priority: int
+    force: bool
 
 
 def _mode_of(threads: int, reproducible: bool) -> Mode:
@@ -77,14 +85,11 @@ class Client:
         force: bool = False,
     ) -> Result:
         """Tunes one problem and waits. Raises Refused or TuningFailed if there is no result."""
-        (result,) = self.tune_many(
-            [problem],
-            device=device,
-            threads=threads,
-            reproducible=reproducible,
-            priority=priority,
-            force=force,
+        mode = _mode_of(threads, reproducible)
+        asked = Submission(
+            problems=[problem], device=device, mode=mode, priority=priority, force=force
         )
+        (result,) = self._follow(asked, None)
         return _finished(result)
 
     def tune_many(
@@ -143,12 +148,11 @@ class Client:
                 if given < len(problems):
                     raise DaemonUnavailable("the daemon ended the stream early", "daemon_lost")
             except DaemonUnavailable as error:
-                losses += 1
-                if losses > _RECONNECTS:
-                    raise
-                self._recover(error)
+                self._recover(error, losses := losses + 1)
 
-    def _recover(self, error: DaemonUnavailable) -> None:
+    def _recover(self, error: DaemonUnavailable, losses: int) -> None:
+        if losses > _RECONNECTS:
+            raise error
         if error.code == "daemon_lost":
             time.sleep(0.5)  # whatever supervises it may be restarting it
         elif error.code == "no_daemon" and self._start:
@@ -157,36 +161,18 @@ class Client:
             raise error
 
     def _call(self, method: str, route: str, reply: type[T], body: object = None) -> T:
-        for _ in range(_RECONNECTS):
+        losses = 0
+        while True:
             try:
                 return self._transport.call(method, route, reply, body)
             except DaemonUnavailable as error:
-                self._recover(error)
-        return self._transport.call(method, route, reply, body)
+                self._recover(error, losses := losses + 1)
 
     @overload
-    def submit(
-        self,
-        problems: Problem,
-        *,
-        device: str = ...,
-        threads: int = ...,
-        reproducible: bool = ...,
-        priority: int = ...,
-        force: bool = ...,
-    ) -> Job: ...
+    def submit(self, problems: Problem, **options: Unpack[_Options]) -> Job: ...
 
     @overload
-    def submit(
-        self,
-        problems: Iterable[Problem],
-        *,
-        device: str = ...,
-        threads: int = ...,
-        reproducible: bool = ...,
-        priority: int = ...,
-        force: bool = ...,
-    ) -> list[Job]: ...
+    def submit(self, problems: Iterable[Problem], **options: Unpack[_Options]) -> list[Job]: ...
 
     def submit(
         self,
@@ -253,10 +239,7 @@ class Client:
                             return
                 raise DaemonUnavailable("the daemon ended the stream early", "daemon_lost")
             except DaemonUnavailable as error:
-                losses += 1
-                if losses > _RECONNECTS:
-                    raise
-                self._recover(error)
+                self._recover(error, losses := losses + 1)
 
     def cancel(self, job: Job | str) -> Job:
         return self._call("DELETE", _job_route(job), Job)
@@ -279,13 +262,11 @@ class Client:
         reproducible: bool = False,
     ) -> protocol.Explanation:
         """Which kernel programs run for a problem, or under a result's key, and why."""
-        question = (
-            protocol.Question(key=subject)
-            if isinstance(subject, str)
-            else protocol.Question(
-                problem=subject, device=device, mode=_mode_of(threads, reproducible)
-            )
-        )
+        if isinstance(subject, str):
+            question = protocol.Question(key=subject)
+        else:
+            mode = _mode_of(threads, reproducible)
+            question = protocol.Question(problem=subject, device=device, mode=mode)
         return self._call("POST", "/v1/explain", protocol.Explanation, question)
 
     def results(self) -> Iterator[Result]:
@@ -359,12 +340,7 @@ class Client:
         dealt with. `on_failure` hears of each that could not be, and so stays unused."""
         for first in range(0, len(bundle.results), _VERIFY_CHUNK):
             results = bundle.results[first : first + _VERIFY_CHUNK]
-            misses = [
-                protocol.Miss(
-                    problem=r.problem, mode=r.mode or Mode(), bucket=r.bucket, calls=0, seconds=0
-                )
-                for r in results
-            ]
+            misses = list(map(protocol.Miss.of, results))
             request = protocol.Sync(
                 environment=bundle.environment,
                 device=bundle.environment.kind,

@@ -91,9 +91,8 @@ def adopted(result: Result) -> Result:
 
 
 def after_job(stored: Result | None, new: Result) -> Result:
-    """What stands once a job has ended with `new`."""
-    fit = ("ok", "skipped")
-    unfit = {candidate.name for candidate in new.candidates if candidate.verdict not in fit}
+    """What stands once a job has ended with `new`. A winner that failed in it never does."""
+    unfit = {each.name for each in new.candidates if each.verdict not in ("ok", "skipped")}
     if stored is None or not unfit.isdisjoint({stored.winner, *(v.winner for v in stored.live)}):
         return new
     event = Event.QUIET_RACE if is_final(new) else Event.BUSY_RACE
@@ -132,8 +131,8 @@ def after_verdict(stored: Result, new: Live) -> Result:
 
 
 def seen_by(record: R, uid: int | None) -> R:
-    own = type(record.live)(each for each in record.live if each.uid == uid)
-    return replace(record, live=own) if record.live else record
+    own = (each for each in record.live if each.uid == uid)
+    return replace(record, live=type(record.live)(own)) if record.live else record
 
 
 def verdict_of(record: "Result | Rule") -> Live | None:
@@ -159,13 +158,12 @@ def decided(result: Result) -> Result:
         times = {"default_us": verdict.default_us, "best_us": verdict.best_us}
         named = replace(result, winner=winner_of(result), speedup=verdict.speedup, **times)
         return replace(named, default_estimated=False)
-    is_untimed = result.trials and state_of(result) is State.VERIFIED
+    is_untimed = state_of(result) is State.VERIFIED
     return replace(result, best_us=None, speedup=None) if is_untimed else result
 
 
 def for_programs(rule: "Rule", uid: int, margin: float | None) -> "Rule":
-    """A user's programs start where their earlier ones left off. With no margin they judge
-    nothing."""
+    """A user's programs start where their earlier ones left off. With no margin, none judges."""
     rule = replace(seen_by(rule, uid if margin else None), margin=margin or 0)
     if (verdict := verdict_of(rule)) is None:
         return rule
@@ -173,7 +171,5 @@ def for_programs(rule: "Rule", uid: int, margin: float | None) -> "Rule":
     names = tuple(name for name in trials.names if name not in (winner, *verdict.beaten))
     if is_suspended(rule):
         winner, names = DEFAULT, (winner, *names)
-    trials = replace(trials, names=names)
-    return replace(
-        rule, winner=winner, speedup=verdict.speedup, best_us=verdict.best_us, trials=trials
-    )
+    rule.speedup, rule.best_us = verdict.speedup, verdict.best_us
+    return replace(rule, winner=winner, trials=replace(trials, names=names))

@@ -289,6 +289,12 @@ class Miss(_Request):
         if self.bucket:
             self.bucket.check(self.problem)
 
+    @classmethod
+    def of(cls, known: "Result | Rule", refresh: bool = False) -> "Miss":
+        """To ask after a result, on behalf of no calls."""
+        problem, mode, bucket = known.problem, known.mode or Mode(), known.bucket
+        return cls(problem=problem, mode=mode, bucket=bucket, calls=0, seconds=0, refresh=refresh)
+
 
 class Use(_Request, gc=False):
     key: _Text
@@ -385,6 +391,9 @@ class Rule(msgspec.Struct, omit_defaults=True, gc=False):
         return msgspec.convert(result, cls, from_attributes=True)
 
 
+Fate = Literal["pending", "settled", "failed", "later"]
+
+
 class Synced(msgspec.Struct):
     cursor: str
     reset: bool
@@ -392,7 +401,7 @@ class Synced(msgspec.Struct):
     rules: list[Rule]
     more: bool
     libraries: dict[str, str]
-    misses: list[Literal["pending", "settled", "failed", "later"]]
+    misses: list[Fate]
     mismatch: list[str]
 
 

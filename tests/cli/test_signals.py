@@ -14,7 +14,7 @@ import psutil
 import pytest
 from support.site import COMMAND, is_gone, until
 
-from tuned.cli.relay import RELAYED
+from tuned.cli.run.relay import RELAYED
 
 # The wake-up descriptor gets a byte for each delivery, where Python's handlers would merge two.
 COUNTER = f"""

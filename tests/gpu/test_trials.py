@@ -2,6 +2,7 @@
 
 import random
 
+import msgspec
 import pytest
 from support import gpu
 from support.gpu import Fault, programs
@@ -9,6 +10,7 @@ from support.site import until
 
 from tuned import Problem, life
 from tuned.native.bridge import _native
+from tuned.protocol import Sync, Synced
 from tuned.results import digest
 
 slow = pytest.mark.slow
@@ -100,6 +102,17 @@ def test_a_program_adopts_the_faster_kernel_and_never_waits_for_its_gpu(site):
     readings.set(busy=0)
     raced = until(lambda: [r for r in site.client().results() if not r.provisional])[0]
     assert raced.winner.startswith("align+") and raced.trials is None
+
+
+@slow
+@pytest.mark.parametrize("trials", [False, True])
+def test_a_gpus_program_may_judge_only_if_its_own_setting_is_on_too(site, trials):
+    busy(site, trials, busy=0, step_ns=200000)
+    client = site.client()
+    client.tune(Problem.mm(16, 16, 16, "half"), device="cuda")
+    request = msgspec.json.encode(Sync(environment=client.environment("cuda"), device="cuda"))
+    (rule,) = msgspec.json.decode(site.http("POST", "/v1/sync", request)[1], type=Synced).rules
+    assert rule.may_judge == trials
 
 
 @slow

@@ -40,7 +40,7 @@ def main() -> None:
 
 
 def _dispatch(words: list[str]) -> None:
-    """Importing every command takes as long as `run` may add to a program. So the plain forms of
+    """Importing every command takes as long as `run` may add to a program. So the usual forms of
     `run`, and the daemon that starts beside it, do without."""
     if words == ["serve"]:
         from tuned.daemon.main import serve
@@ -50,9 +50,9 @@ def _dispatch(words: list[str]) -> None:
     if words[:1] == ["run"] and "--" in words[:-1]:
         flags, command = words[1 : words.index("--")], words[words.index("--") + 1 :]
         if _RUN_FLAGS.keys() >= set(flags):
-            from tuned.cli import running
+            from tuned.cli.run import carry_out
 
-            sys.exit(running.run(command, None, **{_RUN_FLAGS[flag]: True for flag in flags}))
+            sys.exit(carry_out(command, None, **{_RUN_FLAGS[flag]: True for flag in flags}))
     __getattr__("app")(prog_name="gemm-tuned")
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tuned.cli.output import JsonFlag, complain, console, plain, print_json, table
+from tuned.cli.output import JsonFlag, answer, complain, console, print_json, printable, table
 from tuned.client import Client
 from tuned.errors import Refused
 from tuned.orders import Check
@@ -21,12 +21,12 @@ def _when(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
 
 
-def _fault(fault_id: int) -> Fault:
+def _faults(fault_id: int | None) -> list[Fault]:
     with Client() as client:
-        for fault in client.faults():
-            if fault.id == fault_id:
-                return fault
-    raise Refused(f"there is no fault {fault_id}: see `gemm-tuned faults`")
+        listed = [fault for fault in client.faults() if fault_id in (None, fault.id)]
+    if fault_id is not None and not listed:
+        raise Refused(f"there is no fault {fault_id}: see `gemm-tuned faults`")
+    return listed
 
 
 @commands.command()
@@ -37,8 +37,7 @@ def faults(
     as_json: JsonFlag = False,
 ) -> None:
     """List what has gone wrong, oldest first."""
-    with Client() as client:
-        listed = client.faults() if fault_id is None else [_fault(fault_id)]
+    listed = _faults(fault_id)
     if as_json:
         for fault in listed:
             print_json(fault)
@@ -53,7 +52,7 @@ def faults(
             )
         else:
             events = "\n".join(listed[0].events)
-            print(plain(f"\nBefore it:\n{events}\n\n{listed[0].stack}").plain)
+            print(printable(f"\nBefore it:\n{events}\n\n{listed[0].stack}"))
 
 
 @commands.command()
@@ -61,14 +60,14 @@ def replay(
     fault_id: Annotated[int, typer.Argument(metavar="ID")], as_json: JsonFlag = False
 ) -> None:
     """Run a fault's candidate in this process, with no watchdog: for gdb or compute-sanitizer."""
-    fault = _fault(fault_id)
+    (fault,) = _faults(fault_id)
     if fault.problem is None or fault.candidate is None:
         raise Refused(
             f"no candidate was running in fault {fault_id}, so there is nothing to replay"
         )
     complain(f"Running {fault.candidate} on {fault.problem}.")
     from tuned.native.bridge import _native
-    from tuned.worker.tuners import tuner_for
+    from tuned.worker.loop import tuner_for
 
     order = Check(
         problem=fault.problem,
@@ -77,12 +76,11 @@ def replay(
         candidate=fault.candidate,
         calls=max(fault.calls + 8, 200),
     )
-    verdict = tuner_for(fault.device, _native.Marker(-1)).check(order)
-    if as_json:
-        print_json(verdict)
-    else:
-        print(plain(f"{verdict.name}: {verdict.verdict} {verdict.detail}".strip()).plain)
-    raise typer.Exit(0 if verdict.verdict == "ok" else 1)
+    tuner = tuner_for(fault.device, _native.Marker(-1))
+    with tuner.guarded(order):
+        found = tuner.check(order)
+    answer(as_json, found, printable(f"{found.name}: {found.verdict} {found.detail}".strip()))
+    raise typer.Exit(0 if found.verdict == "ok" else 1)
 
 
 @quarantine.command("list")
@@ -105,7 +103,4 @@ def clear(as_json: JsonFlag = False) -> None:
     """Let every candidate run again."""
     with Client() as client:
         removed = client.clear_quarantine()
-    if as_json:
-        print_json({"removed": removed})
-    else:
-        print(f"Lifted {counted(removed, 'quarantine')}.")
+    answer(as_json, {"removed": removed}, f"Lifted {counted(removed, 'quarantine')}.")

@@ -11,7 +11,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from tuned.cli.output import JsonFlag, complain, console, plain, print_json
+from tuned.cli.output import JsonFlag, complain, console, literal, print_json
 from tuned.client import Client
 from tuned.errors import DaemonUnavailable
 from tuned.protocol import DeviceHealth, Health, JobHealth, MemorySample, WorkerHealth
@@ -69,7 +69,7 @@ def _view(report: Health) -> RenderableType:
     facts = Table.grid(padding=(0, 2))
     facts.add_column(style="bold", no_wrap=True)
     facts.add_column(overflow="fold")
-    facts.add_row("status", plain(report.status, _STYLES[report.status]))
+    facts.add_row("status", literal(report.status, _STYLES[report.status]))
     facts.add_row(
         "daemon",
         f"pid {daemon.pid}, up {duration(max(daemon.uptime_s, 1))}, {size(daemon.memory_bytes)}",
@@ -81,12 +81,12 @@ def _view(report: Health) -> RenderableType:
         f"{queue.running} running, {queue.queued} queued, {queue.done} done{failed}{waiting}",
     )
     for device in report.devices:
-        facts.add_row(plain(device.device or device.name), plain(_device(device)))
+        facts.add_row(literal(device.device or device.name), literal(_device(device)))
     for job in report.jobs:
-        facts.add_row("job", plain(_job(job)))
+        facts.add_row("job", literal(_job(job)))
     for worker in report.workers:
-        facts.add_row("worker", plain(_worker(worker)))
-    notes = (plain(note, "dim") for note in report.notes)
+        facts.add_row("worker", literal(_worker(worker)))
+    notes = (literal(note, "dim") for note in report.notes)
     return Group(facts, *_findings(report), *notes)
 
 
@@ -114,9 +114,11 @@ def _findings(report: Health) -> Iterator[RenderableType]:
     for finding in report.findings:
         age = duration(max(time.time() - finding.since, 1))
         yield ""
-        yield Text.assemble(plain(finding.kind, _STYLES[finding.severity]), f", for {age}")
+        yield Text.assemble(literal(finding.kind, _STYLES[finding.severity]), f", for {age}")
         evidence = f" ({finding.evidence})" if finding.evidence else ""
-        yield Padding(plain(f"{finding.message}{evidence}\n{finding.action}"), (0, 2), expand=False)
+        yield Padding(
+            literal(f"{finding.message}{evidence}\n{finding.action}"), (0, 2), expand=False
+        )
     if report.findings:
         yield ""
 
@@ -128,5 +130,5 @@ def _history(samples: list[MemorySample], width: int) -> RenderableType:
         used = [sample.used.get(name) for sample in samples]
         peak = max(value or 0 for value in used) or 1
         line = "".join(" " if v is None else _BARS[v * (len(_BARS) - 1) // peak] for v in used)
-        grid.add_row(plain(name, "bold"), line, size(used[-1]))
+        grid.add_row(literal(name, "bold"), line, size(used[-1]))
     return Group(f"memory in use, last {len(samples)} s", grid)

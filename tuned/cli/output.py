@@ -31,16 +31,24 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
-def plain(value: object, style: str = "") -> Text:
-    return Text(_CONTROL.sub("?", str(value)), style)
+def printable(value: object) -> str:
+    return _CONTROL.sub("?", str(value))
+
+
+def literal(value: object, style: str = "") -> Text:
+    return Text(printable(value), style)
 
 
 def tabbed(cells: Iterable[object]) -> str:
-    return _CONTROL.sub("?", "\t".join(map(str, cells)))
+    return "\t".join(map(printable, cells))
 
 
 def complain(message: str) -> None:
-    print(plain(message).plain, file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def answer(as_json: bool, value: object, text: object) -> None:
+    print(msgspec.json.encode(value).decode() if as_json else text, flush=True)
 
 
 def print_json(value: object, flush: bool = True) -> None:
@@ -76,7 +84,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
             no_wrap=right,
         )
     for row in rows:
-        built.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+        built.add_row(*(cell if isinstance(cell, Text) else literal(cell) for cell in row))
     return built
 
 
@@ -85,7 +93,7 @@ RESULT_HEADINGS = ("problem", ">PyTorch", ">tuned", ">speed-up", "winner")
 
 def result_cells(result: Result) -> list[object]:
     if result.state != "done":
-        return [result.problem, "", "", "", plain(result.state, "red")]
+        return [result.problem, "", "", "", literal(result.state, "red")]
     subject = named(result.problem, result.bucket)
     by_programs, result = life.state_of(result) in life.UNRACED, life.decided(result)
     if result.default_us is None or result.best_us is None or result.speedup is None:
@@ -109,6 +117,6 @@ def result_cells(result: Result) -> list[object]:
         subject,
         "~" * result.default_estimated + duration(result.default_us / 1e6),
         duration(result.best_us / 1e6),
-        plain(f"{result.speedup:.2f}x", "green" if result.speedup > 1 else ""),
+        literal(f"{result.speedup:.2f}x", "green" if result.speedup > 1 else ""),
         " ".join([result.winner or "", *(f"({note})" for note, holds in notes.items() if holds)]),
     ]

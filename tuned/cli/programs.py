@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from tuned.cli import running
-from tuned.cli.output import JsonFlag, print_json
+from tuned.cli.output import JsonFlag, answer
+from tuned.cli.run import carry_out
 from tuned.errors import BadInput
 from tuned.formats import bundles
 
@@ -40,7 +40,7 @@ def run(
         raise BadInput("--results uses no daemon, so nothing can be tuned: leave out --tune")
     if results:
         bundles.read(results)  # a bad file must stop the run, not leave it unpinned
-    raise typer.Exit(running.run(command, results, quiet, as_json, tune, freeze, reproducible))
+    raise typer.Exit(carry_out(command, results, quiet, as_json, tune, freeze, reproducible))
 
 
 @commands.command()
@@ -50,7 +50,4 @@ def build_hook(as_json: JsonFlag = False) -> None:
 
     build.load(to_keep=True)
     path = build.library_path()
-    if as_json:
-        print_json({"path": str(path), "left_out": build.left_out(path)})
-    else:
-        print(path)
+    answer(as_json, {"path": str(path), "left_out": build.left_out(path)}, path)

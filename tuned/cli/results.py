@@ -1,26 +1,29 @@
-"""`results` and `forget`."""
+"""`results`, `forget` and `explain`."""
 
+import re
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Annotated
 
 import typer
 
-from tuned.cli.output import (
-    LONGEST_TABLE,
-    RESULT_HEADINGS,
-    JsonFlag,
-    complain,
-    console,
-    print_json,
-    result_cells,
-    tabbed,
-    table,
-)
-from tuned.client import Client
+from tuned import life
+from tuned.buckets import Range, named, spelled
+from tuned.cli import output, tune
+from tuned.cli.output import JsonFlag, answer, complain, console, print_json, printable, table
+from tuned.cli.shapes import with_shape_options
+from tuned.client import WORKER_START_S, Client
 from tuned.errors import BadInput
-from tuned.units import counted
+from tuned.formats import Defaults, shapes
+from tuned.problem import Problem
+from tuned.protocol import Explanation
+from tuned.results import DEFAULT, Result
+from tuned.units import counted, duration
 
 commands = typer.Typer()
+
+_KEY = re.compile(r"[0-9a-f]{16}")
+_MOST_RIVALS = 8
 
 
 @commands.command()
@@ -32,16 +35,16 @@ def results(as_json: JsonFlag = False) -> None:
                 print_json(result, flush=False)
             return
         lines = (
-            [r.key, *result_cells(r), (r.mode and r.mode.threads) or r.device]
+            [r.key, *output.result_cells(r), (r.mode and r.mode.threads) or r.device]
             for r in client.results()
         )
-        rows = list(islice(lines, LONGEST_TABLE + 1))
-        if len(rows) > LONGEST_TABLE:
+        rows = list(islice(lines, output.LONGEST_TABLE + 1))
+        if len(rows) > output.LONGEST_TABLE:
             for row in chain(rows, lines):
-                print(tabbed(row))
+                print(output.tabbed(row))
             return
     if rows:
-        console().print(table(("key", *RESULT_HEADINGS, ">threads or GPU"), rows))
+        console().print(table(("key", *output.RESULT_HEADINGS, ">threads or GPU"), rows))
     else:
         complain("There are no results yet. Try `gemm-tuned tune 4x3072x768 --dtype bf16`.")
 
@@ -59,7 +62,110 @@ def forget(
         removed = client.forget_all() if key is None else 1
         if key is not None:
             client.forget(key)
+    answer(as_json, {"removed": removed}, f"Removed {counted(removed, 'result')}.")
+
+
+def _subject(text: str, defaults: Defaults) -> Problem | str:
+    if _KEY.fullmatch(text):
+        return text
+    if (shape := shapes.SHAPE.fullmatch(text)) is None:
+        raise BadInput(
+            f"{text[:60]!r} is neither a shape, like 4x3072x768, nor a key "
+            "from `gemm-tuned results`"
+        )
+    found = shapes.sized(shape.groups(), defaults.fields())
+    if isinstance(found, Range):
+        raise BadInput(f"{text} is a range: give one of its shapes")
+    return found
+
+
+def _range(result: Result) -> str:
+    if result.bucket is None:
+        return "this shape alone, with these strides"
+    bucket = f"the bucket {spelled(result.bucket)}"
+    if result.covers == result.bucket or (result.winner == DEFAULT and not result.covers):
+        return f"all of {bucket}"
+    problem = result.problem
+    part = spelled(result.covers) if result.covers else f"{problem.m}x{problem.n}x{problem.k}"
+    return f"only {part}, of {bucket}"
+
+
+def _live(result: Result) -> str:
+    if (live := life.verdict_of(result)) is None:
+        return "none of your programs has given a verdict"
+    verdict = f"{live.winner} at {live.speedup:.2f}x" if live.winner != DEFAULT else "the default"
+    beaten = f"; dropped {', '.join(live.beaten)}" if live.beaten else ""
+    return f"{verdict}, over {counted(live.pairs, 'pair')} of calls{beaten}"
+
+
+def _facts(result: Result) -> Iterator[tuple[str, str]]:
+    yield "key", result.key or ""
+    yield "range", _range(result)
+    if result.mode and result.mode.threads:
+        yield "threads", str(result.mode.threads)
+    if result.default_us and result.best_us and life.state_of(result) not in life.UNRACED:
+        default = "the plain kernel" if result.is_reproducible else "PyTorch"
+        times = (
+            f"{duration(result.best_us / 1e6)}, and {default} {duration(result.default_us / 1e6)}"
+        )
+        notes = " (provisional)" * result.provisional
+        yield "race", f"{result.winner} {times}, on {result.problem}{notes}"
+    if result.trials:
+        yield "on trial", ", ".join(result.trials.names)
+    yield "live", _live(result)
+    if result.calls:
+        yield "used", f"{counted(result.calls, 'call')}, which saved {duration(result.saved_s)}"
+
+
+def _lines(told: Explanation, reproducible: bool) -> Iterator[tuple[str, str]]:
+    yield "problem", str(told.problem)
+    reproducible |= bool(told.result and told.result.is_reproducible)
+    default = "the plain one" if reproducible else "PyTorch's own"
+    yield "kernel", default if told.kernel == DEFAULT else told.kernel
+    yield "why", told.reason
+    if told.result:
+        yield from _facts(told.result)
+    for ban in told.quarantine:
+        yield "quarantined", f"{ban.candidate} ({ban.reason})"
+    for other in told.related:
+        yield "see also", f"{other.key}  {named(other.problem, other.bucket)}"
+    if told.advice:
+        yield "to do", told.advice
+
+
+def _print_rivals(result: Result) -> None:
+    """The fastest, and every one that was faulty."""
+    ranked = sorted(result.candidates, key=lambda each: (each.us is None, each.us))
+    faulty = [c for c in ranked[_MOST_RIVALS:] if c.verdict not in ("ok", "skipped", "unsupported")]
+    shown = ranked[:_MOST_RIVALS] + faulty
+    rows = [(c.name, duration(c.us / 1e6) if c.us else "", c.verdict, c.detail) for c in shown]
+    print()
+    console().print(table(("candidate", ">time", "verdict", ""), rows))
+    if more := len(ranked) - len(shown):
+        print(f"and {more} more, which --json lists")
+
+
+@commands.command()
+@with_shape_options
+def explain(
+    subject: Annotated[
+        str, typer.Argument(metavar="KEY | MxNxK", help="A key from `results`, or a shape.")
+    ],
+    *,
+    defaults: Defaults,
+    device: tune.DeviceName = "cpu",
+    threads: tune.Threads = 0,
+    reproducible: tune.Reproducible = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Say which kernel a shape gets and why, or why it has none and what to do."""
+    asked = _subject(subject, defaults)
+    with Client(timeout=WORKER_START_S) as client:
+        told = client.explain(asked, device=device, threads=threads, reproducible=reproducible)
     if as_json:
-        print_json({"removed": removed})
-    else:
-        print(f"Removed {counted(removed, 'result')}.")
+        print_json(told)
+        return
+    for label, text in _lines(told, reproducible):
+        print(printable(f"{label:12} {text}"))
+    if told.result and told.result.candidates:
+        _print_rivals(told.result)

@@ -9,7 +9,7 @@ from typing import Annotated
 import platformdirs
 import typer
 
-from tuned.cli.output import JsonFlag, complain, print_json
+from tuned.cli.output import JsonFlag, answer, complain
 from tuned.client import Client
 from tuned.errors import DaemonUnavailable
 from tuned.machine import paths
@@ -82,10 +82,7 @@ def install_service(
         folder.mkdir(parents=True, exist_ok=True)
         (folder / source.name).write_text(source.read_text().replace(_PLACEHOLDER, command))
         written.append(str(folder / source.name))
-    if as_json:
-        print_json({"files": [*map(paths.shown, written)]})
-    else:
-        print(*written, sep="\n")
+    answer(as_json, {"files": [*map(paths.shown, written)]}, "\n".join(written))
     control = "systemctl" if system else "systemctl --user"
     steps = ["systemd-sysusers"] if system else ["gemm-tuned stop"]
     steps += [f"{control} daemon-reload", f"{control} enable --now gemm-tuned.socket"]

@@ -13,7 +13,7 @@ import typer
 
 from tuned import life
 from tuned.cli import tune
-from tuned.cli.output import JsonFlag, complain, print_json, progress_bar
+from tuned.cli.output import JsonFlag, answer, complain, print_json, progress_bar
 from tuned.cli.shapes import with_shape_options
 from tuned.client import WORKER_START_S, Client
 from tuned.errors import BadInput, Refused, TunedError
@@ -56,7 +56,7 @@ def _decided(
             undecided += 1
         else:
             decided += 1
-            provisional += result.provisional
+            provisional += result.provisional or life.state_of(result) in life.UNRACED
             yield environment, result
     if undecided:
         complain(
@@ -198,10 +198,8 @@ def import_results(
             accepted = (each for each in reader.decoded() if each.environment not in refusals)
             _verify(client, accepted, counts.total() - refused)
     known = counts.total() - added - refused
-    if as_json:
-        print_json({"imported": added, "already_here": known, "refused": refused})
-    else:
-        print(f"Imported {counted(added, 'result')}" + (f"; {known} were here." if known else "."))
+    text = f"Imported {counted(added, 'result')}" + (f"; {known} were here." if known else ".")
+    answer(as_json, {"imported": added, "already_here": known, "refused": refused}, text)
     raise typer.Exit(1 if counts and len(refusals) == len(counts) else 0)
 
 

@@ -1,28 +1,22 @@
-"""`tune`, and what `fleet` shares with it: reading the problems, and showing the results."""
+"""`tune` and `wait`, and what `fleet` shares with them: reading problems, and showing results."""
 
 import functools
+import math
+import time
 from collections.abc import Callable, Iterator
 from typing import Annotated
 
 import typer
 
 from tuned.buckets import LARGEST_END, named
-from tuned.cli.output import (
-    LONGEST_TABLE,
-    RESULT_HEADINGS,
-    JsonFlag,
-    complain,
-    console,
-    print_json,
-    progress_bar,
-    result_cells,
-    tabbed,
-    table,
-)
+from tuned.cli import output
+from tuned.cli.output import JsonFlag, complain, print_json, progress_bar
 from tuned.cli.shapes import with_shape_options
 from tuned.client import Client, Notify
+from tuned.errors import BadInput
 from tuned.formats import Defaults, Listing, read_sources
 from tuned.problem import dtype_named
+from tuned.protocol import Progress
 from tuned.results import Result
 from tuned.units import counted, duration
 
@@ -42,6 +36,11 @@ Threads = Annotated[int, typer.Option(min=0, max=1024, help="0 is torch's defaul
 Reproducible = Annotated[
     bool, typer.Option("--reproducible", help="For programs in the reproducible mode.")
 ]
+
+_LINE_EVERY_S = 5
+"""Where stderr is no terminal, as in a CI log."""
+_SILENCE_S = 5, 30
+"""The least and the most that a silent daemon is given."""
 
 
 def read(sources: list[str], defaults: Defaults, device: str) -> Listing:
@@ -68,10 +67,10 @@ def show(
                     complain(f"{listing.places[index]}: {result.state}: {result.error}")
                 if as_json:
                     print_json(result)
-                elif total > LONGEST_TABLE:
-                    print(tabbed(result_cells(result)), flush=True)
+                elif total > output.LONGEST_TABLE:
+                    print(output.tabbed(output.result_cells(result)), flush=True)
                 else:
-                    rows.append(result_cells(result))
+                    rows.append(output.result_cells(result))
                 done = index + 1
                 # Stored results come at once, and say nothing about the time that is left.
                 if result.cached:
@@ -87,7 +86,7 @@ def show(
         raise typer.Exit(130) from None
     finally:
         if rows:
-            console().print(table(RESULT_HEADINGS, rows))
+            output.console().print(output.table(output.RESULT_HEADINGS, rows))
     if untuned < total and not as_json:
         _say_what_is_covered(listing)
     raise typer.Exit(1 if untuned else 0)
@@ -150,3 +149,61 @@ def _print_problems(listing: Listing, as_json: bool) -> None:
             print_json({"problem": problem} | ({"bucket": bucket} if bucket else {}), flush=False)
         else:
             print(named(problem, bucket))
+
+
+def _waiting(progress: Progress) -> str:
+    return f", waiting for {progress.waiting_for}" if progress.waiting_for else ""
+
+
+def _follow(client: Client, timeout: float) -> Progress:
+    with progress_bar("tuning{task.description}") as bar:
+        task, line_due = bar.add_task(""), 0.0
+        for progress in client.wait_for_all(timeout):
+            ended = progress.done + progress.failed
+            total = ended + progress.left
+            bar.update(task, completed=ended, total=total, description=_waiting(progress))
+            if bar.disable and not progress.finished and time.monotonic() >= line_due:
+                complain(f"{ended} of {total}{_waiting(progress)}")
+                line_due = time.monotonic() + _LINE_EVERY_S
+    return progress
+
+
+@commands.command()
+def wait(
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Without it, there is no limit.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Have all queued work done now, and wait. Exits 0 when none is left, and 1 on time-out."""
+    if timeout is None:
+        timeout = math.inf
+    elif not timeout >= 0:
+        raise BadInput(f"--timeout is {timeout:g}: give a number of seconds, from 0 up")
+    least, most = _SILENCE_S
+    try:
+        with Client(timeout=min(max(timeout, least), most)) as client:
+            progress = _follow(client, timeout)
+    except KeyboardInterrupt:
+        complain("Interrupted. The queued work goes on.")
+        raise typer.Exit(130) from None
+    if progress.failed:
+        complain(
+            f"{counted(progress.failed, 'job')} failed: see `gemm-tuned faults`, "
+            "or `gemm-tuned explain MxNxK`."
+        )
+    if progress.provisional:
+        complain(
+            f"The device was busy, so {counted(progress.provisional, 'result')} will be measured "
+            "again when it is idle."
+        )
+    if not progress.finished:
+        complain(
+            f"Timed out with {counted(progress.left, 'job')} left{_waiting(progress)}. "
+            "The work goes on: run `gemm-tuned wait` again."
+        )
+    if as_json:
+        print_json(progress)
+    elif progress.finished:
+        print(f"Finished {counted(progress.done, 'job')}." if progress.done else "No work is left.")
+    raise typer.Exit(0 if progress.finished else 1)

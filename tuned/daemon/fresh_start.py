@@ -126,3 +126,11 @@ def _reset_memory() -> None:
     libc.prctl(_PR_SET_THP_DISABLE, zero, zero, zero, zero)
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("0")
+
+
+def reset_signals() -> None:
+    """However it was started. Without SIGCHLD's default, how a worker ended cannot be learnt, and
+    workers inherit the rest."""
+    for number in (signal.SIGCHLD, signal.SIGABRT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())

@@ -31,11 +31,8 @@ def configure(level: str) -> None:
         processors += [structlog.processors.TimeStamper("%H:%M:%S", utc=False)]
         processors += [structlog.dev.ConsoleRenderer()]
     else:
-        processors += [
-            structlog.processors.TimeStamper("iso"),
-            structlog.processors.format_exc_info,
-        ]
-        processors += [structlog.processors.JSONRenderer()]
+        processors += [structlog.processors.TimeStamper("iso")]
+        processors += [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
     structlog.configure(
         processors,
         wrapper_class=structlog.make_filtering_bound_logger(getattr(logging, level.upper())),

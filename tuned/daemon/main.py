@@ -13,7 +13,7 @@ from pathlib import Path
 import structlog
 
 from tuned import config
-from tuned.daemon import fresh_start, logs, signals, systemd
+from tuned.daemon import fresh_start, logs, systemd
 from tuned.daemon.api import access
 from tuned.daemon.api.health import health_of, version, watchdog_is_alive
 from tuned.daemon.api.listener import Listener, Lock
@@ -29,7 +29,7 @@ log = structlog.get_logger()
 
 
 def serve(group_name: str | None) -> None:
-    signals.reset()
+    fresh_start.reset_signals()
     limits = fresh_start.shed()
     settings, state = config.load(), paths.state_dir()
     logs.configure(settings.daemon.log_level)

@@ -6,7 +6,7 @@ import functools
 import math
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from tuned.config import Config
@@ -55,7 +55,7 @@ class Service:
         self.activity = Activity()
         """What programs have reported since the start."""
         self.stopping = False
-        self._chores = Chores(functools.partial(self._note, "task_died"))
+        self.chores = Chores(functools.partial(self._note, "task_died"))
         self._census: asyncio.Task[list[Runner]] | None = None
         self._census_expires = math.inf
 
@@ -73,7 +73,7 @@ class Service:
     async def find(self, name: str, uuid: str = "", model: str = "") -> Runner:
         """Raises BadInput or Refused if there is no such device.
 
-        Plain `cuda` is the GPU with this UUID, or else the first of this model, or else the first.
+        A bare `cuda` is the GPU with this UUID, or else the first of this model, or else the first.
         """
         if name == "cpu":
             return self.runners[name]
@@ -93,10 +93,6 @@ class Service:
         return bool(
             self._census and self._census.done() and time.monotonic() < self._census_expires
         )
-
-    def see_through(self, work: Awaitable[object]) -> None:
-        """Finishes work that nobody waits for."""
-        self._chores.once("a program's report", work)
 
     async def _gpus(self) -> list[Runner]:
         """They are listed when one is first asked for, since that takes a process with torch."""
@@ -119,7 +115,7 @@ class Service:
             return self.runners[hardware.name]
         device = Device(hardware, self.store, self.journal, lambda: self.config)
         runner = self.runners[hardware.name] = Runner(device, self.scheduler, self.runners.values())
-        self._chores.keep(f"the queue of {hardware.name}", runner.run)
+        self.chores.keep(f"the queue of {hardware.name}", runner.run)
         return runner
 
     async def _find_devices_of_old_jobs(self) -> None:
@@ -139,10 +135,13 @@ class Service:
         for runner in self.runners.values():
             runner.wake.set()
 
-    def reconfigure(self, config: Config) -> None:
-        self.config, self.config_trouble = config, None
+    def count_quarantined(self) -> None:
         for runner in self.runners.values():
             runner.device.count_quarantined()
+
+    def reconfigure(self, config: Config) -> None:
+        self.config, self.config_trouble = config, None
+        self.count_quarantined()
         self.wake()
 
     async def _beat(self) -> None:
@@ -169,8 +168,7 @@ class Service:
         await self.store.add_jobs(
             {t.id: t.task for t in self.scheduler.tickets if t.state == "queued"}
         )
-        for runner in self.runners.values():
-            runner.device.count_quarantined()
+        self.count_quarantined()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -183,15 +181,15 @@ class Service:
                 self._add(Cpu())
                 for job_id, task in self.store.unfinished_jobs().items():
                     self.scheduler.add(task, time.monotonic(), job_id).detached = True
-                self._chores.keep("the heartbeat", self._beat)
-                self._chores.keep("the store's upkeep", self._tend_store)
-                self._chores.keep("the resuming of jobs", self._find_devices_of_old_jobs)
+                self.chores.keep("the heartbeat", self._beat)
+                self.chores.keep("the store's upkeep", self._tend_store)
+                self.chores.keep("the resuming of jobs", self._find_devices_of_old_jobs)
                 yield
         finally:
             self.stopping = True
             if self._census:
                 self._census.cancel()
-            await self._chores.cancel()
+            await self.chores.cancel()
             for runner in self.runners.values():
                 await runner.device.supervisor.retire("the daemon is stopping")
             self.watchdog.stop()

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from tuned import config
-from tuned.daemon import logs, signals
+from tuned.daemon import fresh_start, logs
 from tuned.daemon.api import jobs, sharing
 from tuned.daemon.service import Service
 from tuned.daemon.store.task import Task
@@ -43,7 +43,7 @@ async def _verify(path: Path, device: str, state: Path) -> list[Rule]:
 
 
 if __name__ == "__main__":
-    signals.reset()
+    fresh_start.reset_signals()
     logs.configure("error")
     try:
         with tempfile.TemporaryDirectory(prefix="gemm-tuned-") as folder:

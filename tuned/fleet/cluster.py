@@ -62,12 +62,8 @@ class _OwnOutput:
         self._stdout, self._thread = sys.stdout, threading.current_thread()
 
     def write(self, text: str) -> int:
-        return (self._stdout if threading.current_thread() is self._thread else sys.stderr).write(
-            text
-        )
-
-    def flush(self) -> None:
-        self._stdout.flush()
+        is_own = threading.current_thread() is self._thread
+        return (self._stdout if is_own else sys.stderr).write(text)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stdout, name)
@@ -120,7 +116,7 @@ class Fleet:
         problems: list[Problem],
         client: Client,
         notify: Notify,
-        buckets: Sequence[Span | None] = (),
+        buckets: Sequence[Span | None],
     ) -> None:
         self._problems, self._client, self._notify = problems, client, notify
         self._buckets = buckets or [None] * len(problems)

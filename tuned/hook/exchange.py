@@ -20,7 +20,7 @@ from tuned.hook.table import CPU, table
 from tuned.hook.warn import carrying_on, warn_once
 from tuned.native import gpus
 from tuned.native.bridge import _native
-from tuned.protocol import MAX_PROBLEMS, RETRY_FAILED_S, Activity, Miss, Rule, Sync, Synced, Use
+from tuned.protocol import MAX_PROBLEMS, RETRY_FAILED_S, Activity, Miss, Sync, Synced, Use
 
 if TYPE_CHECKING:
     from tuned.hook.tunable import Switch
@@ -37,17 +37,6 @@ _MOST_BAD_ROUNDS = 3
 
 Fate = Literal["settled", "pending", "failed"]
 """Of all the shapes seen so far. They have `failed` if nothing is pending, and one is untuned."""
-
-
-def _miss_of(rule: Rule, refresh: bool = False) -> Miss:
-    return Miss(
-        problem=rule.problem,
-        mode=rule.mode,
-        bucket=rule.bucket,
-        calls=0,
-        seconds=0,
-        refresh=refresh,
-    )
 
 
 class _Report:
@@ -100,7 +89,7 @@ class _Lane:
         self._resting_until = 0.0
 
     def measure_again(self) -> None:
-        self._again = [_miss_of(rule, refresh=True) for rule in self.source.provisional()]
+        self._again = [Miss.of(rule, refresh=True) for rule in self.source.provisional()]
         for shape in self._failed:  # what stood in the way may have passed
             self._due.pop(shape, None)
 
@@ -123,7 +112,7 @@ class _Lane:
     def wanted(self) -> list[Sync]:
         """Every shape in use that is not fully tuned."""
         source = self.source
-        misses = [*self._misses(source.untuned()).values(), *map(_miss_of, source.provisional())]
+        misses = [*self._misses(source.untuned()).values(), *map(Miss.of, source.provisional())]
         where = Sync(environment=source.environment, device=source.device, uuid=source.uuid)
         return [
             msgspec.structs.replace(where, misses=misses[first : first + MAX_PROBLEMS])
@@ -140,7 +129,7 @@ class _Lane:
         told = self._misses(due[: MAX_PROBLEMS // 2])
         misses = list(told.values())
         if urgent:  # a rule on trial may have arrived since the wait began
-            on_trial = [_miss_of(rule) for rule in self.source.provisional() if rule.trials]
+            on_trial = [Miss.of(rule) for rule in self.source.provisional() if rule.trials]
             misses += [*self._again, *on_trial][: MAX_PROBLEMS // 2]
         uses_are_due = last or now > self._uses_due
         totals = self.source.uses().items() if uses_are_due else ()

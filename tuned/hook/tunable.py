@@ -161,11 +161,8 @@ class Tunable(Source):
 
     def provisional(self) -> list[Rule]:
         seen = {problem.identity for problem in self._seen}
-        return [
-            rule
-            for identity, rule in list(self._rules.items())
-            if not life.is_final(rule) and identity in seen
-        ]
+        rules = list(self._rules.items())
+        return [rule for identity, rule in rules if identity in seen and not life.is_final(rule)]
 
 
 class Switch:

@@ -89,9 +89,8 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
         return f"<tr>{''.join(tagged)}</tr>"
 
     head = line("th", [heading.lstrip(">") for heading in headings])
-    return (
-        f'<div class="table"><table>{head}{"".join(line("td", row) for row in rows)}</table></div>'
-    )
+    body = "".join(line("td", row) for row in rows)
+    return f'<div class="table"><table>{head}{body}</table></div>'
 
 
 def _summary(rows: list[_Row]) -> str:

@@ -12,9 +12,23 @@ import psutil
 
 from tuned.errors import TunedError
 from tuned.native.bridge import _native
-from tuned.orders import CONTEXT_LOST, Check, Confirmed, Ready, Reply, Tune, Usage
+from tuned.orders import CONTEXT_LOST, LIGHT, Check, Confirmed, Ready, Reply, Tune, Usage
 from tuned.worker.tuner import ContextLost, Tuner
-from tuned.worker.tuners import tuner_for
+from tuned.worker.verifier import CpuVerifier
+
+
+def tuner_for(device: str, marker: _native.Marker) -> Tuner:
+    if LIGHT in os.environ:
+        return CpuVerifier(marker)
+    if device == "cpu":
+        from tuned.worker.cpu import CpuTuner
+
+        return CpuTuner(marker)
+    from tuned.native import gpus
+    from tuned.worker.gpu.amd import AmdTuner
+    from tuned.worker.gpu.nvidia import NvidiaTuner
+
+    return (AmdTuner if gpus.is_amd() else NvidiaTuner)(device, marker)
 
 
 def serve(device: str, channel: socket.socket, marker_descriptor: int) -> None:
@@ -41,11 +55,13 @@ def serve(device: str, channel: socket.socket, marker_descriptor: int) -> None:
 def _carry_out(tuner: Tuner, order: Tune | Check) -> Reply:
     try:
         tuner.prepare(order)
-        if isinstance(order, Tune):
-            started, result = time.monotonic(), tuner.tune(order)
-            result.tuning_s = round(time.monotonic() - started, 3)
-            return Reply(result=result)
-        return Reply(verdict=tuner.check(order))
+        started = time.monotonic()
+        with tuner.guarded(order):
+            if isinstance(order, Check):
+                return Reply(verdict=tuner.check(order))
+            result = tuner.tune(order)
+        result.tuning_s = round(time.monotonic() - started, 3)
+        return Reply(result=result)
     except _native.Cancelled:
         return Reply(error="cancelled", error_code="cancelled")
     except ContextLost as error:  # dying with the candidate announced is what gets it blamed

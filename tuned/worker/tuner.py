@@ -1,8 +1,9 @@
 """Carrying out orders on any device. A subclass says how to set a problem up on its own."""
 
+import contextlib
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import cast
 
@@ -47,6 +48,10 @@ class Tuner(ABC):
     def prepare(self, order: Tune | Check) -> None:  # noqa: B027
         """What must be done once before an order, and is no part of its time."""
 
+    def guarded(self, order: Tune | Check) -> contextlib.AbstractContextManager[None]:
+        """Around an order, so that the device's failures raise what says whose they are."""
+        return contextlib.nullcontext()
+
     def device_bytes(self) -> int | None:
         """What this process holds on the device, if that is not the host and can be known."""
         return None
@@ -61,22 +66,15 @@ class Tuner(ABC):
 
     def tune(self, order: Tune) -> Result:
         outcome = self._search(order, order.problem, None, order.budget_s, order.method != "race")
-        candidates = [Candidate(DEFAULT, "ok", microseconds(outcome.default_seconds))]
-        candidates += [self.candidate_of(t.name, t.finding, t.seconds) for t in outcome.candidates]
-        result = Result(
-            problem=order.problem,
-            state="done",
-            cached=False,
+        tried = [self.candidate_of(t.name, t.finding, t.seconds) for t in outcome.candidates]
+        result = replace(
+            self.untimed(order, tried, outcome.default_seconds),
             winner=outcome.winner,
-            default_us=microseconds(outcome.default_seconds),
             best_us=microseconds(outcome.best_seconds),
             speedup=round(outcome.default_seconds / outcome.best_seconds, 3),
-            candidates=candidates + order.excluded,
-            bucket=order.bucket,
             provisional=outcome.provisional,
             default_estimated=outcome.default_estimated,
             host_speedup=round(outcome.host_speedup, 3) or None,
-            stock=_stock_of(order),
         )
         if order.bucket:
             self.on_confirmed(result)
@@ -84,10 +82,10 @@ class Tuner(ABC):
             result.covers = self._cover(order, order.bucket, result)
         return result
 
-    def untimed(self, order: Tune, names: list[str], default_s: float) -> Result:
-        """The default wins, since none of these candidates has run yet."""
+    def untimed(self, order: Tune, tried: Sequence[Candidate | str], default_s: float) -> Result:
+        """The default wins. A candidate that is only named has not run yet."""
         us = microseconds(default_s)
-        listed = [Candidate(DEFAULT, "ok", us), *(Candidate(name, "skipped") for name in names)]
+        listed = [Candidate(each, "skipped") if isinstance(each, str) else each for each in tried]
         return Result(
             problem=order.problem,
             state="done",
@@ -96,10 +94,11 @@ class Tuner(ABC):
             default_us=us,
             best_us=us,
             speedup=1,
-            candidates=listed + order.excluded,
+            candidates=[Candidate(DEFAULT, "ok", us), *listed, *order.excluded],
             bucket=order.bucket,
             provisional=True,
-            stock=_stock_of(order),
+            # The reproducible mode's default is not PyTorch's.
+            stock=None if order.mode.reproducible else order.problem.operator.stock(order.problem),
         )
 
     def put_on_trial(self, order: Tune, result: Result, among: list[Candidate]) -> None:
@@ -197,11 +196,6 @@ class Tuner(ABC):
             return self.candidate_of(name, finding, seconds)
         finally:
             del bench
-
-
-def _stock_of(order: Tune) -> str | None:
-    """The reproducible mode's default is not PyTorch's."""
-    return None if order.mode.reproducible else order.problem.operator.stock(order.problem)
 
 
 def microseconds(seconds: float) -> float:

@@ -19,7 +19,7 @@ CHEAP = JUDGED._replace(id="cheap", cost_s=0.001)
 IMPORTED, UNRACED = Stored("imported", 10, State.IMPORTED), Stored("unraced", 10, State.VERIFIED)
 PROVISIONAL = Stored("provisional", 10, State.RACED_BUSY)
 CONFIG = Config(memory=Memory(reserve_mb=0), gpu=Gpu(reserve_mb=0, trials=True))
-USUAL = Snapshot(now=100, device=for_cpu(CONFIG), free_bytes=100, last_job=99, credit_s=0.1)
+USUAL = Snapshot(now=100, device=for_cpu(CONFIG), spare_bytes=100, last_job=99, credit_s=0.1)
 FOR_IDLE, FOR_MEMORY = Wait(0.2, "an idle device"), Wait(0.5, "memory", "memory is short")
 GPU = {"device": for_nvidia(CONFIG)}
 NO_SHARE = for_cpu(Config(memory=CONFIG.memory, background=Background(busy_share=0)))
@@ -79,11 +79,11 @@ CASES = {
         Run("cheap", "verify"),
     ),
     "a GPU's program keeps room to grow": (
-        {"own": [OLD], "idle": False, "free_bytes": 19, "last_job": 90, **GPU},
+        {"own": [OLD], "idle": False, "spare_bytes": 19, "last_job": 90, **GPU},
         Wait(0.2, "an idle device", "a program is using it"),
     ),
     "with room, it gets candidates to try": (
-        {"own": [OLD], "idle": False, "free_bytes": 20, **GPU},
+        {"own": [OLD], "idle": False, "spare_bytes": 20, **GPU},
         Run("old", "verify", True),
     ),
     "but not on AMD": ({"own": [OLD], "idle": False, "device": for_amd(CONFIG)}, FOR_IDLE),
@@ -193,7 +193,7 @@ def test_nothing_starves_the_reserve_is_kept_and_the_loop_yields(seed, always_bu
         while arrivals and arrivals[0] <= now:
             queue.append(arrival(chance, len(arrivals), arrivals.pop(0)))
         queue.sort(key=lambda each: (each.background, -each.cost_s))
-        seen = replace(seen, own=list(queue), idle=None, free_bytes=chance.choice([50, 100, 100]))
+        seen = replace(seen, own=list(queue), idle=None, spare_bytes=chance.choice([50, 100, 100]))
         seen = policy.advanced(seen, now)
         if isinstance(decision := policy.decide(seen), Look):
             seen = replace(seen, idle=not always_busy and seen.now % 60 > 50)

@@ -4,7 +4,7 @@ It changes nothing, and looks a problem up as the hook does: by name, and then b
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -60,6 +60,11 @@ async def _by_key(service: Service, key: str, caller: jobs.Caller) -> Explanatio
     )
 
 
+def _changes(one: Mode | Environment, other: object, spell: Callable[..., str]) -> list[str]:
+    pairs = ((name, getattr(one, name), getattr(other, name)) for name in one.__struct_fields__)
+    return [f"{name} {spell(a)}, not {spell(b)}" for name, a, b in pairs if a != b]
+
+
 def _flags(problem: Problem) -> list[str]:
     flags = {
         f"--op {problem.op}": problem.op != "linear",
@@ -101,15 +106,8 @@ class _Inquiry:
         return [ban for ban in bans if ban.problem is None or self._shares_a_bucket(ban.problem)]
 
     def _say(self, state: Standing, reason: str, advice: str = "", **more: object) -> Explanation:
-        told = Explanation(
-            problem=self._problem,
-            state=state,
-            kernel=DEFAULT,
-            reason=reason,
-            advice=advice,
-            quarantine=self._bans(),
-        )
-        return msgspec.structs.replace(told, **more)
+        told = Explanation(problem=self._problem, state=state, kernel=DEFAULT, reason=reason)
+        return msgspec.structs.replace(told, advice=advice, quarantine=self._bans(), **more)
 
     def _command(self, name: str, problem: Problem, rows: str = "") -> str:
         words = [name, f"{rows or problem.m}x{problem.n}x{problem.k}", *_flags(problem)]
@@ -226,11 +224,7 @@ class _Inquiry:
         return None
 
     def _other_settings(self, mode: Mode) -> str:
-        return ", ".join(
-            f"{name} {getattr(mode, name)}, not {getattr(self._mode, name)}"
-            for name in mode.__struct_fields__
-            if getattr(mode, name) != getattr(self._mode, name)
-        )
+        return ", ".join(_changes(mode, self._mode, str))
 
     def _kin(self, environment: Environment, rows: range | None = None) -> Iterator[Result]:
         """With `rows`, results for the same multiply at those m. Without, those for this one."""
@@ -251,11 +245,7 @@ class _Inquiry:
     def elsewhere(self, home: Environment, mode: Mode) -> Explanation:
         here = self._device.environment
         if here and here != home:
-            changes = "; ".join(
-                f"{name} {getattr(home, name)!r}, not {getattr(here, name)!r}"
-                for name in home.__struct_fields__
-                if getattr(home, name) != getattr(here, name)
-            )
+            changes = "; ".join(_changes(home, here, repr))
             reason = f"Its result was measured in another environment: {changes}."
             return self._say("other_fingerprint", reason, self._how_to_tune())
         reason = f"Its result is for programs with other settings: {self._other_settings(mode)}."

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -65,6 +65,4 @@ class _Collector(Collector):
 
 
 def metrics_of(service: Service) -> bytes:
-    registry = CollectorRegistry()
-    registry.register(_Collector(service))
-    return generate_latest(registry)
+    return generate_latest(_Collector(service))

@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-from typing import Literal
 
 from tuned import life
 from tuned.daemon.api import jobs
@@ -12,19 +11,17 @@ from tuned.daemon.service import Service
 from tuned.daemon.store.task import Purpose, Task
 from tuned.daemon.workers.device import Device
 from tuned.errors import StoreError
-from tuned.protocol import Activity, Miss, Sync, Synced
+from tuned.protocol import Activity, Fate, Miss, Sync, Synced
 from tuned.results import Environment
-
-Fate = Literal["pending", "settled", "failed", "later"]
 
 
 async def sync(service: Service, request: Sync, caller: jobs.Caller) -> Synced:
     if request.device == "cuda" and not service.has_listed_gpus:
         # That takes seconds, which a program that is ending does not have, and rules do not need.
         if request.misses or request.uses or request.verdicts:
-            service.see_through(_sync(service, request, caller))
+            service.chores.once("a program's report", _sync(service, request, caller))
         later: list[Fate] = ["later"] * len(request.misses)
-        return _reply(service, request, caller, request.environment, {}, later, [])
+        return _reply(service, request, caller, request.environment, later)
     return await _sync(service, request, caller)
 
 
@@ -52,29 +49,24 @@ async def _sync(service: Service, request: Sync, caller: jobs.Caller) -> Synced:
         # With the store in trouble the program still gets its rules, and waits for no others.
         with contextlib.suppress(StoreError):
             fates = await _queue(service, runner, request, caller)
-    libraries = hardware.libraries(service.config)
-    return _reply(service, request, caller, theirs, libraries, fates, mismatch)
+    reply = _reply(service, request, caller, theirs, fates)
+    reply.libraries = {} if request.cursor is None else hardware.libraries(service.config)
+    reply.mismatch = mismatch
+    return reply
 
 
 def _reply(
-    service: Service,
-    request: Sync,
-    caller: jobs.Caller,
-    theirs: Environment,
-    libraries: dict[str, str],
-    fates: list[Fate],
-    mismatch: list[str],
+    service: Service, request: Sync, caller: jobs.Caller, theirs: Environment, fates: list[Fate]
 ) -> Synced:
-    if request.cursor is None:
-        return Synced("", False, [], False, {}, fates, mismatch)
-    # Rules are chosen by the program's own environment, so another's can never reach it.
-    tuning = service.config.tuning
-    margin = 1 + tuning.min_gain if tuning.trials else None
-    try:
-        rules, cursor, reset, more = service.store.rules(theirs, request.cursor, caller.uid, margin)
-    except StoreError:
-        rules, cursor, reset, more = [], request.cursor, False, False
-    return Synced(cursor, reset, rules, more, libraries, fates, mismatch)
+    """Rules are chosen by the program's own environment, so another's can never reach it."""
+    config, reply = service.config, Synced(request.cursor or "", False, [], False, {}, fates, [])
+    may_judge = config.tuning.trials and (theirs.kind == "cpu" or config.gpu.trials)
+    margin = 1 + config.tuning.min_gain if may_judge else None
+    if request.cursor is not None:
+        with contextlib.suppress(StoreError):
+            found = service.store.rules(theirs, request.cursor, caller.uid, margin)
+            reply.rules, reply.cursor, reply.reset, reply.more = found
+    return reply
 
 
 def _task_of(miss: Miss, device: Device) -> Task:
@@ -114,9 +106,8 @@ async def _queue(
             if refusal or max(held) > time.monotonic():
                 return "failed"
             # Half of the queue is kept for those who ask and wait.
-            if jobs.room_for(service, caller) == 0 or (
-                not is_urgent and 2 * len(scheduler.tickets) > service.config.daemon.max_queue
-            ):
+            is_half_full = 2 * len(scheduler.tickets) > service.config.daemon.max_queue
+            if jobs.room_for(service, caller) == 0 or (is_half_full and not is_urgent):
                 return "later"
         if is_urgent:
             task.purpose = task.purpose.joined(Purpose.REQUEST)

@@ -80,6 +80,13 @@ async def _stream(
     return response
 
 
+def _shown(value: Callable[[], object]) -> Handler:
+    async def show(request: web.Request) -> web.Response:
+        return json(value())
+
+    return show
+
+
 def _whole(handler: Handler) -> Handler:
     """For a change in several steps, which a client that goes must not cut short."""
 
@@ -97,9 +104,10 @@ class Routes:
         self._stop = stop
 
     def table(self) -> list[web.RouteDef]:
+        store, tickets = self._service.store, self._service.scheduler.tickets
         return [
             web.post("/v1/jobs", self.submit),
-            web.get("/v1/jobs", self.unfinished),
+            web.get("/v1/jobs", _shown(lambda: protocol.Jobs([each.job for each in tickets]))),
             web.get("/v1/jobs/{id}", self.job),
             web.delete("/v1/jobs/{id}", self.cancel),
             web.post("/v1/tune", self.tune),
@@ -110,15 +118,15 @@ class Routes:
             web.post("/v1/results", _whole(self.add_results)),
             web.delete("/v1/results", self.forget),
             web.delete("/v1/results/{key}", self.forget),
-            web.get("/v1/environments", self.environments),
+            web.get("/v1/environments", _shown(lambda: list(store.environments().values()))),
             web.get("/v1/environment", self.environment),
             web.post("/v1/sync", self.sync),
-            web.get("/v1/health", self.health),
+            web.get("/v1/health", _shown(lambda: health_of(self._service))),
             web.get("/v1/health/watch", self.watch),
-            web.get("/v1/history", self.history),
-            web.get("/v1/faults", self.faults),
+            web.get("/v1/history", _shown(self._service.watchdog.history)),
+            web.get("/v1/faults", _shown(lambda: protocol.Faults(store.faults()))),
             web.post("/v1/remote", _whole(self.remote)),
-            web.get("/v1/quarantine", self.quarantine),
+            web.get("/v1/quarantine", _shown(lambda: protocol.Quarantine(store.quarantine()))),
             web.delete("/v1/quarantine", _whole(self.clear_quarantine)),
             web.post("/v1/stop", self.stop),
             web.get("/metrics", self.metrics),
@@ -134,9 +142,6 @@ class Routes:
             error = protocol.Error(first.error_code or "refused", f"{first.problem}: {first.error}")
             return json(protocol.Failure(error, listed), 422)
         return json(protocol.Jobs([*map(request[CALLER].view_job, listed)]), 202)
-
-    async def unfinished(self, request: web.Request) -> web.Response:
-        return json(protocol.Jobs([ticket.job for ticket in self._service.scheduler.tickets]))
 
     async def job(self, request: web.Request) -> web.Response:
         wait_s = _number(request, "wait", _LONGEST_WAIT_S)
@@ -184,9 +189,6 @@ class Routes:
             raise Refused(f"no result has the key {key!r}: see `gemm-tuned results`", "not_found")
         return json(protocol.Removed(removed))
 
-    async def environments(self, request: web.Request) -> web.Response:
-        return json(list(self._service.store.environments().values()))
-
     async def environment(self, request: web.Request) -> web.Response:
         runner = await self._service.find(request.query.get("device", "cpu"))
         return json(await runner.environment())
@@ -194,9 +196,6 @@ class Routes:
     async def sync(self, request: web.Request) -> web.Response:
         body = await _body(request, protocol.Sync)
         return json(await programs.sync(self._service, body, request[CALLER]))
-
-    async def health(self, request: web.Request) -> web.Response:
-        return json(health_of(self._service))
 
     async def watch(self, request: web.Request) -> web.StreamResponse:
         async def changes() -> AsyncGenerator[Sequence[object], None]:
@@ -211,19 +210,10 @@ class Routes:
 
         return await _stream(request, changes())
 
-    async def history(self, request: web.Request) -> web.Response:
-        return json(self._service.watchdog.history())
-
-    async def faults(self, request: web.Request) -> web.Response:
-        return json(protocol.Faults(self._service.store.faults()))
-
     async def remote(self, request: web.Request) -> web.Response:
         _require_admin(request)
         await sharing.hear_from_peers(self._service, await _body(request, protocol.Remote))
         return json({})
-
-    async def quarantine(self, request: web.Request) -> web.Response:
-        return json(protocol.Quarantine(self._service.store.quarantine()))
 
     async def clear_quarantine(self, request: web.Request) -> web.Response:
         _require_admin(request)

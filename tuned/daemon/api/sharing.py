@@ -78,5 +78,4 @@ async def hear_from_peers(service: Service, news: Remote) -> None:
         )
     if news.quarantine:
         await service.store.ban(news.quarantine)
-        for runner in service.runners.values():
-            runner.device.count_quarantined()
+        service.count_quarantined()

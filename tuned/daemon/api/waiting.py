@@ -55,7 +55,7 @@ async def _meet_devices(service: Service) -> None:
     """Whose a stored result is can be told only once a worker has said what its device is."""
     for environment in service.store.environments().values():
         known = (runner.device.environment for runner in service.runners.values())
-        if environment not in known and service.store.keys_to_revisit(environment):
+        if environment not in known and service.store.to_revisit(environment):
             with contextlib.suppress(Refused):  # it is another machine's GPU
                 await (await service.find(environment.kind, model=environment.device)).environment()
 
@@ -109,7 +109,7 @@ class _Work:
             if environment := runner.device.environment:
                 runners.setdefault(environment, runner)
         for environment, runner in runners.items():
-            keys = set(listed := self._service.store.keys_to_revisit(environment)) - self._tried
+            keys = set(listed := self._service.store.to_revisit(environment)) - self._tried
             in_vain = await runner.revisits.in_vain(keys)
             self._tried |= in_vain
             self._progress.done += len(in_vain)

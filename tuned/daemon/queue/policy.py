@@ -70,8 +70,8 @@ class Snapshot:
     is_free: bool = False
     """By its readings. If it is sound too, it may take what is pooled."""
     stored: Sequence[Stored] = ()
-    free_bytes: int | None = None
-    """None if there is no reading."""
+    spare_bytes: int | None = None
+    """Beyond the reserve. None if there is no reading."""
     idle: bool | None = None
     """None until a `Look` has been carried out."""
 
@@ -88,10 +88,6 @@ class Snapshot:
     seen_free: float = 0
     quiet_until: float = 0
     """Until then it counts as idle, although its readings show our own last job."""
-
-    @property
-    def spare_bytes(self) -> int | None:
-        return None if self.free_bytes is None else self.free_bytes - self.device.reserve_bytes
 
 
 class Run(NamedTuple):
@@ -220,7 +216,8 @@ def _with_only_misses(seen: Snapshot, queue: Sequence[Queued], first: Queued) ->
     if idle:  # verifying comes first even now: it is quick, and the next run may be near
         miss = next((each for each in misses if each.verify_s is not None), first)
         return Run(miss.id, "race" if miss.verify_s is None else "verify")
-    most_bytes = share * (seen.free_bytes or 0) if share else math.inf
+    free_bytes = 0 if seen.spare_bytes is None else seen.spare_bytes + seen.device.reserve_bytes
+    most_bytes = share * free_bytes if share else math.inf
     unjudged = [m for m in misses if m.verify_s is None and m.bytes <= most_bytes]
     if any(map(is_overdue, unjudged)) and seen.now >= seen.rest_until:
         return Run(unjudged[0].id, seen.device.beside_a_program, beside_a_program=True)

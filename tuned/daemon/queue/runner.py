@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Final
 
 import structlog
 
@@ -131,7 +132,7 @@ class Runner:
         return 0
 
     def _decide(self, idle: bool | None) -> policy.Decision:
-        device, memory = self.device, self.device.hardware.memory()
+        device, spare = self.device, self.device.spare_bytes()
         own = [self._queued(ticket) for ticket in self._scheduler.waiting([device.name])]
         seen = replace(
             self._state,
@@ -141,16 +142,16 @@ class Runner:
             pooled=[] if own else [self._queued(ticket) for ticket in self._pooled()],
             is_sound=self.is_sound(),
             is_free=device.hardware.condition().is_free,
-            free_bytes=memory[1] if memory else None,
+            stored=[] if own else self._stored(spare),
+            spare_bytes=spare,
             idle=idle,
         )
-        seen = replace(seen, stored=[] if own else self._stored(seen.spare_bytes))
         seen = self._state = policy.advanced(seen, time.monotonic())
         self.short_of_memory = None
         if starved := policy.short_of_memory(seen):
             self.short_of_memory = (
                 f"the next job needs {size(starved.bytes)}, and {device.name} has "
-                f"{size(max(seen.spare_bytes or 0, 0))} free beyond the reserve"
+                f"{size(max(spare or 0, 0))} free beyond the reserve"
             )
         return policy.decide(seen)
 
@@ -209,13 +210,11 @@ class Runner:
         return 2
 
     async def _answer(self) -> None:
-        outcome: Environment | TunedError
         try:
-            outcome = await self.device.learn_environment()
+            self._tell_askers(await self.device.learn_environment())
         except TunedError as error:
-            outcome = error
+            self._tell_askers(error)
         self._state = replace(self._state, last_job=time.monotonic())
-        self._tell_askers(outcome)
 
     def _tell_askers(self, outcome: Environment | TunedError) -> None:
         asked, self._asked = self._asked, []
@@ -262,10 +261,8 @@ class Runner:
         try:
             result, environment = await self._attempt(ticket, method, clock)
         except TunedError as error:
-            refused = isinstance(error, Refused)
-            result = ticket.task.unfinished(
-                "refused" if refused else "failed", str(error), error.code
-            )
+            state: Final = "refused" if isinstance(error, Refused) else "failed"
+            result = ticket.task.unfinished(state, str(error), error.code)
         except Exception as error:
             log.exception("job broke", job=ticket.id)
             await self.device.supervisor.retire("its job broke")
@@ -307,10 +304,7 @@ class Runner:
             if len(self.failures) > _KEPT_FAILURES:
                 del self.failures[next(iter(self.failures))]
         self._scheduler.move(ticket, result.state, result)
-        outcome = {"winner": result.winner, "speedup": result.speedup}
-        self.device.journal.note(
-            f"job {result.state}",
-            job=ticket.id,
-            **{"error": result.error} if result.error else outcome,
-        )
+        won = {"winner": result.winner, "speedup": result.speedup}
+        outcome = {"error": result.error} if result.error else won
+        self.device.journal.note(f"job {result.state}", job=ticket.id, **outcome)
         self.device.journal.changed()

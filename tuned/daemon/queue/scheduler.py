@@ -95,12 +95,9 @@ class Scheduler:
 
     def waiting(self, devices: Collection[str]) -> list[Ticket]:
         """The queued tickets for these devices or pools, in the order to run them."""
-        queued = [
-            t
-            for t in self.tickets
-            if t.state == "queued" and (t.task.device in devices or t.task.pool in devices)
-        ]
-        return sorted(queued, key=lambda t: (t.is_background, -t.task.priority, -t.task.cost_s))
+        queued = (t for t in self.tickets if t.state == "queued")
+        here = (t for t in queued if t.task.device in devices or t.task.pool in devices)
+        return sorted(here, key=lambda t: (t.is_background, -t.task.priority, -t.task.cost_s))
 
     def move(self, ticket: Ticket, state: State, result: Result | None = None) -> bool:
         """False if the ticket cannot go there, as when it was cancelled meanwhile."""

@@ -39,7 +39,6 @@ _EVERY_PROBLEM = "*"
 
 recent_subject = functools.lru_cache(2048)(subject_of)
 """An import needs each twice, and they are much of its time."""
-_recent_digest = functools.lru_cache(64)(digest)
 
 
 def _family(environment: str, problem: Problem) -> str:
@@ -257,19 +256,11 @@ class Store:
 
         await self._write(change)
 
-    def to_revisit(self, environment: Environment) -> Iterator[Result]:
-        """The next results that are still to be verified here, or raced in quiet."""
-        rows = self._read(
-            "SELECT key FROM results WHERE environment = ? AND retries > 0 "
-            "ORDER BY retries DESC LIMIT ?",
-            *(digest(environment), PAGE),
-        )
-        return (result for (key,) in rows if (result := self.result(key)))
-
-    def keys_to_revisit(self, environment: Environment) -> list[str]:
-        """Of all that `to_revisit` would come to."""
+    def to_revisit(self, environment: Environment, most: int = -1) -> list[str]:
+        """The keys of the results that are still to be verified here, or raced in quiet."""
         query = "SELECT key FROM results WHERE environment = ? AND retries > 0"
-        return [key for (key,) in self._read(query, digest(environment))]
+        rows = self._read(f"{query} ORDER BY retries DESC LIMIT ?", digest(environment), most)
+        return [key for (key,) in rows]
 
     def is_to_be_revisited(self, key: str) -> bool:
         return bool(self._read("SELECT 1 FROM results WHERE key = ? AND retries > 0", key))

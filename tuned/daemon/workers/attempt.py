@@ -5,6 +5,7 @@ job then starts again without that candidate, so it still ends with a winner. A 
 overdue ends with the best result that has been confirmed, or else fails.
 """
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -130,9 +131,7 @@ class Attempt:
             problem=problem,
             mode=self._mode,
             libraries=self._libraries,
-            budget_s=min(tuning.budget_s, _BESIDE_BUDGET_S)
-            if self._method != "race"
-            else tuning.budget_s,
+            budget_s=min(tuning.budget_s, math.inf if self._method == "race" else _BESIDE_BUDGET_S),
             margin=1 + tuning.min_gain,
             rotation_bytes=device.rotation_bytes(self._task),
             method=self._method,
@@ -196,14 +195,10 @@ class Attempt:
             raise TuningFailed("cancelled", "cancelled")
         self._orders += 1
         if self._orders > _MOST_ORDERS:
-            message = (
-                f"it was started {_MOST_ORDERS} times, with no result. See `gemm-tuned faults`"
-            )
-            raise TuningFailed(message, "worker_died")
-        recycle_bytes = device.config.memory.recycle_mb << 20
-        keeps_kernels = device.policy.library_bytes > 0
+            message = f"it was started {_MOST_ORDERS} times, with no result"
+            raise TuningFailed(f"{message}. See `gemm-tuned faults`", "worker_died")
         try:
-            return await device.supervisor.ask(order, assignment, recycle_bytes, keeps_kernels)
+            return await device.supervisor.ask(order, assignment, device.config)
         except WorkerLost as lost:
             if lost.may_be_its_own_doing:  # its winner may be the cause
                 self._confirmed = None
@@ -238,10 +233,11 @@ class Attempt:
     async def _quarantine(self, candidate: Candidate) -> None:
         reason = f"{candidate.verdict}: {candidate.detail}"
         # What is wrong here cannot be trusted where it has won, either.
-        everywhere = candidate.verdict in _UNTRUSTWORTHY and self._device.policy.blames_one_kernel
-        problem = None if everywhere else self._task.problem
+        may_spread = self._device.policy.blames_one_kernel
+        problem = None if may_spread and candidate.verdict in _UNTRUSTWORTHY else self._task.problem
         ban = Ban(digest(self._environment), candidate.name, problem, reason, time.time())
-        await self._device.ban([ban])
+        await self._device.store.ban([ban], may_spread)
+        self._device.count_quarantined()
 
     async def _investigate(self, lost: WorkerLost) -> None:
         if lost.cause == "cancelled":

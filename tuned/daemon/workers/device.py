@@ -12,13 +12,12 @@ from tuned.config import Config
 from tuned.daemon.devices.hardware import Hardware, most_scratch_bytes
 from tuned.daemon.devices.policy import DevicePolicy
 from tuned.daemon.store.journal import Journal
-from tuned.daemon.store.records import Store
+from tuned.daemon.store.records import PAGE, Store
 from tuned.daemon.store.task import Purpose, Task
 from tuned.daemon.workers.supervisor import Supervisor
 from tuned.errors import StoreError
 from tuned.orders import Ready
 from tuned.problem import Problem
-from tuned.protocol import Ban
 from tuned.results import (
     Environment,
     Mode,
@@ -66,8 +65,7 @@ class Device:
     @property
     def environment(self) -> Environment | None:
         """None until a worker has run here."""
-        ready = self._ready
-        return self.hardware.environment(ready.environment, self.config) if ready else None
+        return self.likely_environment if self._ready else None
 
     @property
     def likely_environment(self) -> Environment | None:
@@ -110,7 +108,8 @@ class Device:
 
     def to_revisit(self) -> Iterator[Result]:
         environment = self.likely_environment
-        return self.store.to_revisit(environment) if environment else iter(())
+        keys = self.store.to_revisit(environment, PAGE) if environment else ()
+        return filter(None, map(self.store.result, keys))
 
     def revisit_of(self, stored: Result) -> Task:
         """An import needs only what a miss gets: its winner is verified."""
@@ -126,14 +125,8 @@ class Device:
     def stamped(self, result: Result, environment: Environment, mode: Mode) -> Result:
         fingerprint = fingerprint_of(environment, mode)
         key = key_of(fingerprint, subject_of(result.problem, result.bucket))
-        return msgspec.structs.replace(
-            result,
-            key=key,
-            fingerprint=fingerprint,
-            device=self.name,
-            mode=mode,
-            created=time.time(),
-        )
+        placed = msgspec.structs.replace(result, key=key, fingerprint=fingerprint, mode=mode)
+        return msgspec.structs.replace(placed, device=self.name, created=time.time())
 
     def refusal(self, task: Task, memory: tuple[int, int] | None) -> Result | None:
         """Someone who asks hears at once that memory is short. A program's miss can wait for it."""
@@ -191,10 +184,6 @@ class Device:
         needed += 2 * most_scratch_bytes(task.mode.threads)
         # Where memory is short, a runaway must be caught while it can still be blamed.
         return needed + min(slack, max(((self.spare_bytes() or 0) - needed) // 2, _LEAST_SLACK))
-
-    async def ban(self, bans: list[Ban]) -> None:
-        await self.store.ban(bans, may_spread=self.policy.blames_one_kernel)
-        self.count_quarantined()
 
     def count_quarantined(self) -> None:
         here = self.likely_environment and digest(self.likely_environment)

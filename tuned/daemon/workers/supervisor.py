@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from tuned.config import Config
 from tuned.daemon.devices.hardware import Hardware
 from tuned.daemon.store.journal import Journal
 from tuned.daemon.workers.process import Assignment, Sentence, Worker, WorkerLost
@@ -132,9 +133,7 @@ class Supervisor:
                 self.worker = None
             raise
 
-    async def ask(
-        self, order: Tune | Check, assignment: Assignment, recycle_bytes: int, keeps_kernels: bool
-    ) -> Reply:
+    async def ask(self, order: Tune | Check, assignment: Assignment, config: Config) -> Reply:
         """Call `ready` first. Raises WorkerLost."""
         assert self.worker is not None
         reply = await self._exchange(self.worker, order, assignment)
@@ -144,6 +143,8 @@ class Supervisor:
         self._threads = max(self._threads, order.mode.threads)
         if self._warm is None or self._jobs <= _WARM_JOBS:
             self._warm = reply.usage
+        recycle_bytes = config.memory.recycle_mb << 20
+        keeps_kernels = self._hardware.policy(config).library_bytes > 0
         if keeps_kernels and reply.usage.memory_bytes - self._warm.memory_bytes > recycle_bytes:
             await self.retire("it has loaded many kernels")
         elif leak := leak_between(self._warm, reply.usage, recycle_bytes, self._threads):

@@ -56,16 +56,16 @@ def _with_own_output(operands: Operands) -> Operands:
 class TunableBench(GpuBench):
     def launcher(self, name: str, call: Call, timed: bool = False) -> tuple[Launch, Guarded | None]:
         """Any name but the default's means whatever TunableOp holds for the key."""
-        plain = stock(call, self.mode.fast_accumulation)
+        default = stock(call, self.mode.fast_accumulation)
 
         def launch(on: Operands) -> None:
             tunable.enable(True)
             try:
-                plain(on)
+                default(on)
             finally:
                 tunable.enable(False)
 
-        return plain if name == DEFAULT else launch, None
+        return default if name == DEFAULT else launch, None
 
 
 class AmdTuner(GpuTuner):
@@ -117,7 +117,7 @@ class AmdTuner(GpuTuner):
             raise Refused(f"TunableOp files this call under {filed}, not {key}", "unsupported")
         return after[key]
 
-    def tune_on_device(self, order: Tune) -> Result:
+    def tune(self, order: Tune) -> Result:
         faulty = {tunableop.library_of(each.name) or each.name for each in order.excluded}
         open_to_us = (
             search
@@ -125,7 +125,7 @@ class AmdTuner(GpuTuner):
             if faulty.isdisjoint((search, *libraries))
         )
         self._begin(order.problem, next(open_to_us, None))
-        result = super().tune_on_device(order)
+        result = super().tune(order)
         if result.winner and result.winner != DEFAULT:
             finding = self.open_cases(order, result.winner)
             result.portable = finding.verdict == "ok"
@@ -140,17 +140,17 @@ class AmdTuner(GpuTuner):
         solution = self._run_search(self._search_name, bench, order.rotation_bytes)
         return [] if solution == tunableop.DEFAULT else [solution]
 
-    def check_on_device(self, order: Check) -> Candidate:
+    def check(self, order: Check) -> Candidate:
         name = order.candidate
         if name == DEFAULT:
-            return super().check_on_device(order)
+            return super().check(order)
         self._begin(order.problem, name if name in SEARCHES else None)
         if name not in SEARCHES and not self._load(order.problem, name):
             return Candidate(name, "unsupported", detail="TunableOp would not load it")
         self._run_search(name, self.bench(order, order.problem, 0), 0)
         if name in SEARCHES:
             return Candidate(name, "ok")
-        verdict = super().check_on_device(order)
+        verdict = super().check(order)
         if verdict.verdict != "ok":
             return verdict
         return self.candidate_of(name, self.open_cases(order, name), (verdict.us or 0) / 1e6)

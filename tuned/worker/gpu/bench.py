@@ -96,9 +96,9 @@ class GpuBench(_native.Bench):
 
     def calls(self, name: str) -> list[Call]:
         """As the problem says, and with every other scalar that the hook would pass on."""
-        plain = Call(self.problem.bias)
-        scaled = Call(plain.bias, -0.75, 0 if plain.bias else 1.5)
-        return [plain] if self.problem.scaling else [plain, scaled]
+        stated = Call(self.problem.bias)
+        scaled = Call(stated.bias, -0.75, 0 if stated.bias else 1.5)
+        return [stated] if self.problem.scaling else [stated, scaled]
 
     def verify(self, name: str) -> _native.Finding:
         return self.check_all(name, self.calls(name))
@@ -135,8 +135,8 @@ class GpuBench(_native.Bench):
 
         multiply()
         mismatch = reference.mismatch(call)
-        is_plain = call == Call(self.problem.bias)
-        if not mismatch and is_plain and needs_every_bit(self.problem):
+        is_as_stated = call == Call(self.problem.bias)
+        if not mismatch and is_as_stated and needs_every_bit(self.problem):
             mismatch = lost_precision(operands, multiply)
         if not operands.blank_output() or (workspace and not workspace.guards_are_intact()):
             return Verdict.out_of_bounds, "it wrote outside its output or its workspace"

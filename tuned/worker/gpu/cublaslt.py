@@ -49,8 +49,8 @@ def kernel_for(
     """Raises Unsupported."""
     gemm = gemm_of(msgspec.structs.replace(problem, bias=call.bias))
     try:
-        plain = _native.is_cublaslts(name)
-        code = None if plain else gpu_code.for_problem(problem, torch.cuda.current_device())
+        is_cublaslts = _native.is_cublaslts(name)
+        code = None if is_cublaslts else gpu_code.for_problem(problem, torch.cuda.current_device())
         options = options_for(problem, mode, call, lossy)
         return _native.GpuKernel(gemm, name, options, addresses, code)
     except (_native.Refusal, TunedError) as refusal:
@@ -129,8 +129,8 @@ class CublasLtBench(GpuBench):
         """Those that are likely to beat the default, judged without running any."""
         cliffs = [way for way in ways if way and "transpose" not in way]
         names = [name for way in cliffs[:2] for name in self._guesses(way, 1)]
-        plain = self._guesses("", 1) if short else []  # the default's kernel, for less host time
-        return filter(self._suits, dict.fromkeys([*self._thin("")[:1], *names, *hints, *plain]))
+        usual = self._guesses("", 1) if short else []  # the default's kernel, for less host time
+        return filter(self._suits, dict.fromkeys([*self._thin("")[:1], *names, *hints, *usual]))
 
     def explore(
         self, ways: list[str], hints: list[str], excluded: set[str], seconds: float

@@ -31,29 +31,26 @@ class NvidiaTuner(GpuTuner):
     def __init__(self, device: str, marker: _native.Marker) -> None:
         super().__init__(device, marker)
         prefers_lt = torch.backends.cuda.preferred_blas_library() == torch._C._BlasBackend.Cublaslt
-        self._defaults = Mode(
+        self.defaults = Mode(
             **gpus.workspaces()._asdict(), blas="cublaslt" if prefers_lt else "cublas"
         )
 
-    def default_mode(self) -> Mode:
-        return self._defaults
-
     def bench(self, order: Tune | Check, problem: Problem, rotation_bytes: int) -> GpuBench:
         mode, backend = order.mode, torch.backends.cuda
-        workspace = self._defaults.workspace_bytes
+        workspace = self.defaults.workspace_bytes
         stated = mode.workspace_bytes not in (None, workspace)
         variables = {}
         if setter := getattr(backend, "cublaslt_workspace_size", None):
             setter(mode.workspace_bytes if stated else workspace)
         elif stated:
             variables["CUBLASLT_WORKSPACE_SIZE"] = str((mode.workspace_bytes or 0) // 1024)
-        cublas, usual = mode.cublas_workspace_bytes, self._defaults.cublas_workspace_bytes
+        cublas, usual = mode.cublas_workspace_bytes, self.defaults.cublas_workspace_bytes
         if setter := getattr(backend, "cublas_workspace_size", None):
             setter(usual if cublas is None else cublas)
         elif cublas not in (None, usual):
             variables["CUBLAS_WORKSPACE_CONFIG"] = f":{(cublas or 0) // 1024}:1"
         self.set_once(variables)
-        backend.preferred_blas_library(mode.blas or self._defaults.blas)
+        backend.preferred_blas_library(mode.blas or self.defaults.blas)
         reduction = (mode.reduction == "any", mode.reduction != "none")
         backend.matmul.allow_fp16_reduced_precision_reduction = reduction
         backend.matmul.allow_bf16_reduced_precision_reduction = reduction
@@ -77,8 +74,8 @@ class NvidiaTuner(GpuTuner):
         excluded = {candidate.name for candidate in order.excluded}
         return bench.explore(_ways(order), order.hints, excluded, order.budget_s * _EXPLORING)
 
-    def tune_on_device(self, order: Tune) -> Result:
-        result = self._unraced(order) if order.method == "verify" else super().tune_on_device(order)
+    def tune(self, order: Tune) -> Result:
+        result = self._unraced(order) if order.method == "verify" else super().tune(order)
         if result.winner == DEFAULT and result.provisional and order.trials:
             self.put_on_trial(order, result, result.candidates[1:])
         elif result.winner and not result.host_speedup and _native.is_cublaslts(result.winner):
@@ -103,13 +100,13 @@ class NvidiaTuner(GpuTuner):
         usable = (name for name in names if name not in excluded and _may_cover(name, order.bucket))
         return self.untimed(order, list(itertools.islice(usable, MOST_ON_TRIAL)), seconds)
 
-    def check_on_device(self, order: Check) -> Candidate:
+    def check(self, order: Check) -> Candidate:
         if not _may_cover(order.candidate, order.covers):
             # It still runs on its own problem, in case that is to show a fault again.
-            verdict = super().check_on_device(msgspec.structs.replace(order, covers=None))
+            verdict = super().check(msgspec.structs.replace(order, covers=None))
             refusal = Candidate(verdict.name, "unsupported", detail=_NO_RANGE)
             return refusal if verdict.verdict == "ok" else verdict
-        verdict = super().check_on_device(order)
+        verdict = super().check(order)
         if (
             verdict.verdict == "ok"
             and order.portable

@@ -92,7 +92,7 @@ Launch = Callable[[Operands], object]
 
 def stock(call: Call, fast_accumulation: bool) -> Launch:
     """The operator that a program's call would reach."""
-    plain = call == Call(bias=False)
+    is_bare = call == Call(bias=False)
 
     def launch(on: Operands) -> object:
         a, b, out, bias = on.a, on.b, on.out, on.bias if call.bias else None
@@ -102,7 +102,7 @@ def stock(call: Call, fast_accumulation: bool) -> Launch:
                 a, b, left, right, bias, None, out.dtype, fast_accumulation, out=out
             )
         more: dict[str, Any] = {"out_dtype": out.dtype} if on.problem.out_dtype else {}
-        if plain:
+        if is_bare:
             return (torch.mm if a.dim() == 2 else torch.bmm)(a, b, out=out, **more)
         addend, beta = (out, call.beta) if bias is None else (bias, 1)
         if call.activation != "none":

@@ -12,7 +12,7 @@ from tuned.native import gpus
 from tuned.native.bridge import _native
 from tuned.orders import OWN_GPU, SPENT, Check, Ready, Tune
 from tuned.problem import Problem
-from tuned.results import Candidate, Mode, Result
+from tuned.results import Mode
 from tuned.units import size
 from tuned.worker.gpu.bench import GpuBench, least_aligned, open_calls_for
 from tuned.worker.gpu.telemetry import Telemetry
@@ -33,6 +33,7 @@ def _ordinal_of(device: str) -> int:
 
 class GpuTuner(Tuner):
     bench_class: type[GpuBench]
+    defaults = Mode()
 
     def __init__(self, device: str, marker: _native.Marker) -> None:
         super().__init__(marker)
@@ -44,11 +45,8 @@ class GpuTuner(Tuner):
         self._environment = gpus.environment_of(self.ordinal)
         self._variables: dict[str, str] | None = None
 
-    def default_mode(self) -> Mode:
-        return Mode()
-
     def ready(self) -> Ready:
-        return Ready(self._environment, 1, self.default_mode())
+        return Ready(self._environment, 1, self.defaults)
 
     def device_bytes(self) -> int | None:
         return self.telemetry.device_bytes()
@@ -70,32 +68,16 @@ class GpuTuner(Tuner):
         bench = self.bench(order, least_aligned(order.problem), 0)
         return bench.check_all(name, open_calls_for(order.problem))
 
-    def tune(self, order: Tune) -> Result:
-        with self._guarded():
-            if (
-                order.least_free_bytes
-                and (free := torch.cuda.mem_get_info()[0]) < order.least_free_bytes
-            ):
+    @contextlib.contextmanager
+    def guarded(self, order: Tune | Check) -> Iterator[None]:
+        try:
+            needed = order.least_free_bytes if isinstance(order, Tune) else 0
+            if needed and (free := torch.cuda.mem_get_info()[0]) < needed:
                 raise TunedError(
-                    f"the job needs {size(order.least_free_bytes)} with the reserve, and the GPU "
-                    f"has {size(free)} free. Free some, and try again",
+                    f"the job needs {size(needed)} with the reserve, and the GPU has {size(free)} "
+                    "free. Free some, and try again",
                     "no_memory",
                 )
-            return self.tune_on_device(order)
-
-    def check(self, order: Check) -> Candidate:
-        with self._guarded():
-            return self.check_on_device(order)
-
-    def tune_on_device(self, order: Tune) -> Result:
-        return super().tune(order)
-
-    def check_on_device(self, order: Check) -> Candidate:
-        return super().check(order)
-
-    @contextlib.contextmanager
-    def _guarded(self) -> Iterator[None]:
-        try:
             yield
             torch.cuda.synchronize()
         except torch.OutOfMemoryError:

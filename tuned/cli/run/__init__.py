@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tuned.cli.relay import Program
+from tuned.cli.run.relay import Program
 
 
 def _tune_afterwards(folder: Path, quiet: bool) -> bool:
@@ -45,7 +45,7 @@ def _tune_afterwards(folder: Path, quiet: bool) -> bool:
     return not (outcome.failed or obstacles)
 
 
-def run(
+def carry_out(
     command: list[str],
     results: Path | None,
     quiet: bool = False,
@@ -55,7 +55,7 @@ def run(
     reproducible: bool = False,
 ) -> int:
     """Returns the exit status."""
-    startup = str(Path(__file__).parent.parent / "hook" / "startup")
+    startup = str(Path(__file__).parents[2] / "hook" / "startup")
     with tempfile.TemporaryDirectory(prefix="gemm-tuned-", ignore_cleanup_errors=True) as folder:
         environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(filter(None, (startup, os.environ.get("PYTHONPATH")))),
