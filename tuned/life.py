@@ -1,7 +1,7 @@
 """A result's life: the evidence that it rests on, and what new evidence does to it. No I/O.
 
 Evidence reaches a stored result only through TRANSITIONS, where weaker never replaces stronger.
-The flags that spell a state in JSON and in the store are read only by `state_of`.
+JSON and the store spell a state as several flags, which `state_of` puts together.
 """
 
 from enum import Enum, auto
