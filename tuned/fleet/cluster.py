@@ -20,7 +20,7 @@ from msgspec.json import decode, encode
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tuned import config, protocol
+from tuned import config, life, protocol
 from tuned.client import Client, Notify
 from tuned.daemon.api.jobs import as_asked
 from tuned.daemon.store.task import Task
@@ -62,12 +62,8 @@ class _OwnOutput:
         self._stdout, self._thread = sys.stdout, threading.current_thread()
 
     def write(self, text: str) -> int:
-        return (self._stdout if threading.current_thread() is self._thread else sys.stderr).write(
-            text
-        )
-
-    def flush(self) -> None:
-        self._stdout.flush()
+        is_own = threading.current_thread() is self._thread
+        return (self._stdout if is_own else sys.stderr).write(text)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stdout, name)
@@ -120,7 +116,7 @@ class Fleet:
         problems: list[Problem],
         client: Client,
         notify: Notify,
-        buckets: Sequence[Span | None] = (),
+        buckets: Sequence[Span | None],
     ) -> None:
         self._problems, self._client, self._notify = problems, client, notify
         self._buckets = buckets or [None] * len(problems)
@@ -162,7 +158,7 @@ class Fleet:
             for index, problem in enumerate(self._problems):
                 task = Task(problem, bucket=self._buckets[index])
                 result = stored.get(key_of(fingerprint, task.subject))
-                if result and not result.is_unraced:
+                if result and life.state_of(result) not in life.UNRACED:
                     group.results[index] = as_asked(result, task)
                 else:
                     group.waiting.append(index)

@@ -17,6 +17,7 @@ from pathlib import Path
 import torch
 from torch.cuda import tunable
 
+from tuned import life
 from tuned.errors import BadInput
 from tuned.formats import tunableop
 from tuned.hook.sources import Source
@@ -160,11 +161,8 @@ class Tunable(Source):
 
     def provisional(self) -> list[Rule]:
         seen = {problem.identity for problem in self._seen}
-        return [
-            rule
-            for identity, rule in list(self._rules.items())
-            if rule.provisional and identity in seen
-        ]
+        rules = list(self._rules.items())
+        return [rule for identity, rule in rules if identity in seen and not life.is_final(rule)]
 
 
 class Switch:

@@ -4,11 +4,11 @@ It changes nothing, and looks a problem up as the hook does: by name, and then b
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
-from tuned import buckets
+from tuned import buckets, life
 from tuned.daemon.api import jobs
 from tuned.daemon.queue.runner import Runner
 from tuned.daemon.service import Service
@@ -44,7 +44,7 @@ async def _by_key(service: Service, key: str, caller: jobs.Caller) -> Explanatio
         if fingerprint_of(home, mode) != result.fingerprint:
             continue
         with contextlib.suppress(Refused):  # there is no GPU
-            runner = await service.find("cuda" if home.validators else "cpu", model=home.device)
+            runner = await service.find(home.kind, model=home.device)
             task = Task(result.problem, runner.device.name, mode, result.bucket)
             inquiry = _Inquiry(service, runner, task, caller)
             if home == await runner.environment():
@@ -60,8 +60,9 @@ async def _by_key(service: Service, key: str, caller: jobs.Caller) -> Explanatio
     )
 
 
-def _kernel_of(result: Result) -> str:
-    return result.live[0].winner if result.live else result.winner or DEFAULT
+def _changes(one: Mode | Environment, other: object, spell: Callable[..., str]) -> list[str]:
+    pairs = ((name, getattr(one, name), getattr(other, name)) for name in one.__struct_fields__)
+    return [f"{name} {spell(a)}, not {spell(b)}" for name, a, b in pairs if a != b]
 
 
 def _flags(problem: Problem) -> list[str]:
@@ -84,17 +85,17 @@ class _Inquiry:
         self._service, self._runner, self._task, self._caller = service, runner, task, caller
         self._device, self._problem = runner.device, task.problem
         self._mode = self._device.resolve(task.mode)
-        self._spans = jobs.buckets_on(self._device.hardware, task.problem)
+        self._spans = self._device.buckets_of(task.problem)
         self._subjects = {each.subject for each in self._tasks(task.problem)}
 
     def _tasks(self, problem: Problem) -> list[Task]:
         """Those whose result a program would find for the problem."""
-        spans = None, *jobs.buckets_on(self._device.hardware, problem)
+        spans = None, *self._device.buckets_of(problem)
         return [msgspec.structs.replace(self._task, problem=problem, bucket=b) for b in spans]
 
     def _stored(self, problem: Problem) -> list[Result]:
         found = filter(None, map(self._device.stored, self._tasks(problem)))
-        return sorted(map(self._caller.view, found), key=lambda result: result.unverified)
+        return sorted(map(self._caller.view, found), key=lambda each: not life.is_usable(each))
 
     def _shares_a_bucket(self, other: Problem) -> bool:
         return any(each.subject in self._subjects for each in self._tasks(other))
@@ -105,15 +106,8 @@ class _Inquiry:
         return [ban for ban in bans if ban.problem is None or self._shares_a_bucket(ban.problem)]
 
     def _say(self, state: Standing, reason: str, advice: str = "", **more: object) -> Explanation:
-        told = Explanation(
-            problem=self._problem,
-            state=state,
-            kernel=DEFAULT,
-            reason=reason,
-            advice=advice,
-            quarantine=self._bans(),
-        )
-        return msgspec.structs.replace(told, **more)
+        told = Explanation(problem=self._problem, state=state, kernel=DEFAULT, reason=reason)
+        return msgspec.structs.replace(told, advice=advice, quarantine=self._bans(), **more)
 
     def _command(self, name: str, problem: Problem, rows: str = "") -> str:
         words = [name, f"{rows or problem.m}x{problem.n}x{problem.k}", *_flags(problem)]
@@ -143,9 +137,10 @@ class _Inquiry:
         )
 
     def of_result(self, result: Result) -> Explanation:
-        kernel, live = _kernel_of(result), result.live[0] if result.live else None
+        kernel = DEFAULT if life.is_suspended(result) else life.winner_of(result)
+        live = life.verdict_of(result)
         default = "the plain kernel" if self._mode.reproducible else "PyTorch's own kernel"
-        if result.unverified:
+        if not life.is_usable(result):
             reason = "Its result was imported, and is not used until it has been verified here."
             return self._say("unverified", reason, _WAIT, result=result)
         if result.trials and not live and kernel == DEFAULT:
@@ -155,8 +150,7 @@ class _Inquiry:
             )
             advice = "Let your program run on, or run `gemm-tuned wait` to have them raced now."
             return self._say("on_trial", reason, advice, result=result)
-        is_open = result.provisional or result.is_unraced
-        advice = "It has had no race on an idle device. " + _WAIT if is_open else ""
+        advice = "" if life.is_final(result) else f"It has had no race on an idle device. {_WAIT}"
         if kernel == DEFAULT:
             reason = f"No candidate beat {default} by a confirmed margin."
             if live:
@@ -230,11 +224,7 @@ class _Inquiry:
         return None
 
     def _other_settings(self, mode: Mode) -> str:
-        return ", ".join(
-            f"{name} {getattr(mode, name)}, not {getattr(self._mode, name)}"
-            for name in mode.__struct_fields__
-            if getattr(mode, name) != getattr(self._mode, name)
-        )
+        return ", ".join(_changes(mode, self._mode, str))
 
     def _kin(self, environment: Environment, rows: range | None = None) -> Iterator[Result]:
         """With `rows`, results for the same multiply at those m. Without, those for this one."""
@@ -255,11 +245,7 @@ class _Inquiry:
     def elsewhere(self, home: Environment, mode: Mode) -> Explanation:
         here = self._device.environment
         if here and here != home:
-            changes = "; ".join(
-                f"{name} {getattr(home, name)!r}, not {getattr(here, name)!r}"
-                for name in home.__struct_fields__
-                if getattr(home, name) != getattr(here, name)
-            )
+            changes = "; ".join(_changes(home, here, repr))
             reason = f"Its result was measured in another environment: {changes}."
             return self._say("other_fingerprint", reason, self._how_to_tune())
         reason = f"Its result is for programs with other settings: {self._other_settings(mode)}."
@@ -273,7 +259,7 @@ class _Inquiry:
 
     def _under_other_fingerprint(self) -> Explanation | None:
         here, environments = self._device.environment, self._service.store.environments().values()
-        homes = filter(self._device.hardware.is_of_its_kind, environments)
+        homes = (each for each in environments if each.kind == self._device.hardware.kind)
         for home in sorted(homes, key=lambda each: each != here):
             if related := list(self._kin(home))[:_MOST_RELATED]:
                 told = self.elsewhere(home, related[0].mode or Mode())

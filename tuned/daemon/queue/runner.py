@@ -5,29 +5,29 @@ import contextlib
 import time
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Final
 
 import structlog
 
+from tuned import life
 from tuned.daemon.queue import policy, revisits
 from tuned.daemon.queue.policy import GiveUp, Look, Queued, Revisit, Run, Snapshot, Stored, Wait
 from tuned.daemon.queue.scheduler import Scheduler, Ticket
 from tuned.daemon.store.journal import nap
-from tuned.daemon.store.task import Task
+from tuned.daemon.store.task import Purpose
 from tuned.daemon.workers.attempt import Attempt
 from tuned.daemon.workers.clock import JobClock
 from tuned.daemon.workers.device import Device
 from tuned.errors import Refused, StoreError, TunedError
 from tuned.orders import Method
 from tuned.protocol import RETRY_FAILED_S, Job
-from tuned.results import Environment, Mode, Result
+from tuned.results import Environment, Mode, Result, largest_of
 from tuned.units import size
 
 log = structlog.get_logger()
 
 _KEPT_FAILURES = 4096
 _DEATHS_TO_GIVE_UP = 3
-_LONGEST_TRUST_S = 20
-"""A GPU whose readings show our own last job is taken to be as it was before, for this long."""
 
 
 class Runner:
@@ -44,12 +44,8 @@ class Runner:
         self.wake = asyncio.Event()
         self._scheduler = scheduler
         self._runners = runners
-        self._quiet_until = self._seen_quiet = 0.0
         self._asked: list[asyncio.Future[Environment]] = []
-        self._state = Snapshot(
-            now=time.monotonic(), last_job=time.monotonic(), credit_s=policy.HEAD_START_S
-        )
-        """What is carried from one snapshot to the next."""
+        self._state = Snapshot(now=(now := time.monotonic()), device=device.policy, last_job=now)
         self._revisit: Ticket | None = None
         self._deaths = 0
 
@@ -65,13 +61,9 @@ class Runner:
         return answer
 
     def hear_from_program(self, has_just_begun: bool, saved_s: float) -> None:
-        state = self._state
-        credit_s = policy.credit_after(state.credit_s, saved_s=saved_s)
-        self._state = replace(state, credit_s=credit_s, has_paid=state.has_paid or saved_s > 0)
-        if has_just_begun:
-            self._state = replace(self._state, program_began=time.monotonic(), has_paid=False)
-            if (ticket := self._revisit) and ticket.task.background and ticket.task.force:
-                self.cancel(ticket, ticket.task.unfinished("failed", "it made way", "cancelled"))
+        self._state = policy.after_report(self._state, time.monotonic(), has_just_begun, saved_s)
+        if has_just_begun and (ticket := self._revisit) and ticket.task.purpose is Purpose.REVISIT:
+            self.cancel(ticket, ticket.task.unfinished("failed", "it made way", "cancelled"))
 
     def cancel(self, ticket: Ticket, result: Result) -> bool:
         """False if it has ended already."""
@@ -118,8 +110,9 @@ class Runner:
             await self._answer()
         if not self.is_sound():
             self._hand_over()
-        if trouble := self.device.hardware.trouble():
-            return await self._step_aside(trouble)
+        condition = self.device.hardware.condition()
+        if condition.trouble:
+            return await self._step_aside(condition.trouble)
         decision = self._decide(idle=None)
         if isinstance(decision, Look):
             decision = self._decide(await self._is_idle(decision.subject))
@@ -132,63 +125,53 @@ class Runner:
                 error = f"memory stayed short: {self.short_of_memory}. Free some, and try again"
                 await self._finish(ticket, ticket.task.unfinished("failed", error, "no_memory"))
             case Wait(seconds, waiting_for, why):
-                self.waiting_for = waiting_for and (self.device.hardware.unknown() or waiting_for)
+                self.waiting_for = waiting_for and (condition.unknown or waiting_for)
                 if why:
                     await self.device.supervisor.retire(why)
                 return seconds
         return 0
 
     def _decide(self, idle: bool | None) -> policy.Decision:
-        seen = self._snapshot(idle)
-        starved, since = policy.short_of_memory(seen), None
-        self.short_of_memory = None
-        if starved:
-            since = seen.short_since or seen.now
-            self.short_of_memory = (
-                f"the next job needs {size(starved.bytes)}, and {self.device.name} has "
-                f"{size(max(seen.spare_bytes or 0, 0))} free beyond the reserve"
-            )
-        self._state = replace(seen, short_since=since)
-        return policy.decide(seen)
-
-    def _snapshot(self, idle: bool | None) -> Snapshot:
-        device, hardware, config = self.device, self.device.hardware, self.device.config
-        now, state, spare = time.monotonic(), self._state, device.spare_bytes()
+        device, spare = self.device, self.device.spare_bytes()
         own = [self._queued(ticket) for ticket in self._scheduler.waiting([device.name])]
-        return replace(
-            state,
-            now=now,
+        seen = replace(
+            self._state,
+            device=device.policy,
+            config=device.config,
             own=own,
             pooled=[] if own else [self._queued(ticket) for ticket in self._pooled()],
-            may_help=self.is_sound() and (hardware.is_free() or self._is_still_quiet()),
+            is_sound=self.is_sound(),
+            is_free=device.hardware.condition().is_free,
             stored=[] if own else self._stored(spare),
             spare_bytes=spare,
             idle=idle,
-            credit_s=policy.credit_after(state.credit_s, now - state.now),
-            patience_s=hardware.patience_s(config),
-            beside=hardware.beside_a_program,
-            beside_bytes=hardware.bytes_beside_a_program(),
-            memory_wait_s=config.memory.wait_s,
-            worker_idle_s=config.daemon.worker_idle_s,
-            is_programs_own=hardware.has_own_memory,
         )
+        seen = self._state = policy.advanced(seen, time.monotonic())
+        self.short_of_memory = None
+        if starved := policy.short_of_memory(seen):
+            self.short_of_memory = (
+                f"the next job needs {size(starved.bytes)}, and {device.name} has "
+                f"{size(max(spare or 0, 0))} free beyond the reserve"
+            )
+        return policy.decide(seen)
 
     def _queued(self, ticket: Ticket) -> Queued:
-        task, hardware = ticket.task, self.device.hardware
+        task = ticket.task
         if ticket.needs is None:
-            ticket.needs = hardware.task_bytes(task), hardware.verify_s(task)
+            cost, largest = self.device.policy.verifying, largest_of(task.problem, task.bucket)
+            ticket.needs = self.device.hardware.task_bytes(task), cost and cost.seconds(largest)
         needed, verify_s = ticket.needs
-        is_judged = task.may_try and self.device.config.tuning.trials
-        facts = task.background, ticket.queued_at, task.cost_s, verify_s if is_judged else None
+        is_judged = task.purpose is Purpose.TRIAL and self.device.config.tuning.trials
+        facts = ticket.is_background, ticket.queued_at, task.cost_s, verify_s if is_judged else None
         return Queued(ticket.id, needed, *facts)
 
     def _stored(self, spare: int | None) -> list[Stored]:
         """Up to the first that can run: reading all at every step would cost a program time."""
         stored, now = [], time.monotonic()
         for result in self.device.to_revisit():
-            needed = self.device.hardware.task_bytes(self._task_for(result))
+            needed = self.device.hardware.task_bytes(self.device.revisit_of(result))
             key, due = result.key or "", self.revisits.not_before(result.key or "")
-            stored.append(Stored(key, needed, result.unverified, result.is_unraced, due))
+            stored.append(Stored(key, needed, life.state_of(result), due))
             if (spare is None or needed <= spare) and due <= now:
                 break
         return stored
@@ -197,19 +180,15 @@ class Runner:
         pool = self.device.hardware.pool
         return self._scheduler.waiting([pool]) if pool else []
 
-    def _is_still_quiet(self) -> bool:
-        return self.device.hardware.readings_lag and time.monotonic() < self._quiet_until
-
     async def _is_idle(self, subject: Queued | Stored) -> bool:
         if isinstance(subject, Stored):
             result = self.device.store.result(subject.key)
             return await self.device.hardware.is_idle((result and result.mode) or Mode())
         ticket = self._scheduler.get(subject.id)
-        mode = ticket.task.mode if ticket else Mode()
-        return self._is_still_quiet() or await self.device.hardware.is_idle(mode)
+        return await self.device.hardware.is_idle(ticket.task.mode if ticket else Mode())
 
     def is_sound(self) -> bool:
-        return not (self.device.hardware.trouble() or self.device.supervisor.is_down)
+        return not (self.device.hardware.condition().trouble or self.device.supervisor.is_down)
 
     def _hand_over(self) -> None:
         """Gives the tickets that its pool can take to a sound device of that pool."""
@@ -231,13 +210,11 @@ class Runner:
         return 2
 
     async def _answer(self) -> None:
-        outcome: Environment | TunedError
         try:
-            outcome = await self.device.learn_environment()
+            self._tell_askers(await self.device.learn_environment())
         except TunedError as error:
-            outcome = error
+            self._tell_askers(error)
         self._state = replace(self._state, last_job=time.monotonic())
-        self._tell_askers(outcome)
 
     def _tell_askers(self, outcome: Environment | TunedError) -> None:
         asked, self._asked = self._asked, []
@@ -248,24 +225,17 @@ class Runner:
                 answer.set_result(outcome)
 
     async def _run_ticket(self, run: Run) -> None:
-        ticket, started = self._scheduler.get(run.id), time.monotonic()
+        ticket = self._scheduler.get(run.id)
         assert ticket is not None
-        is_judged, background = self._queued(ticket).verify_s is not None, ticket.task.background
+        job = self._queued(ticket)
         result = await self._run(ticket, run.method)
-        state, now = self._state, time.monotonic()
-        if is_judged and run.beside_a_program:
-            self._state = replace(
-                state, credit_s=state.credit_s - (result.tuning_s or 0), has_paid=True
-            )
-        elif background and not is_judged and (run.beside_a_program or result.provisional):
-            spent_s = self.device.hardware.spent_s(result, now - started)
-            rest_s = policy.rest_after(spent_s, self.device.config.background.busy_share)
-            self._state = replace(state, rest_until=now + rest_s)
+        was_busy = not life.is_final(result)
+        self._state = policy.charged(self._state, run, job, result.tuning_s or 0, was_busy)
 
     async def _run_revisit(self, key: str) -> None:
         if (stored := self.device.store.result(key)) is None:
             return
-        task = self._task_for(stored)
+        task = self.device.revisit_of(stored)
         if self._scheduler.sharing(task):  # another device of the pool has it
             await nap(self.wake, 0.2)
             return
@@ -280,40 +250,27 @@ class Runner:
         elif result.state != "done" or result.key != key:
             await self.device.store.stop_revisiting(key)
         else:
-            self._state = replace(self._state, was_quiet=not result.provisional)
-
-    def _task_for(self, stored: Result) -> Task:
-        task = Task(stored.problem, self.device.name, stored.mode or Mode(), stored.bucket)
-        task.force, task.pool = not stored.unverified, self.device.hardware.pool
-        task.background = True
-        return task
+            self._state = replace(self._state, was_quiet=life.is_final(result))
 
     async def _run(self, ticket: Ticket, method: Method) -> Result:
         self.ticket, self.waiting_for = ticket, None
         clock = self.clock = JobClock(time.monotonic(), self.device.deadline_s(ticket.task))
-        if self.device.hardware.is_free():
-            self._seen_quiet = time.monotonic()
         self._scheduler.move(ticket, "running")
         self.device.journal.note("job started", job=ticket.id, problem=str(ticket.task.problem))
         environment = None
         try:
             result, environment = await self._attempt(ticket, method, clock)
         except TunedError as error:
-            refused = isinstance(error, Refused)
-            result = ticket.task.unfinished(
-                "refused" if refused else "failed", str(error), error.code
-            )
+            state: Final = "refused" if isinstance(error, Refused) else "failed"
+            result = ticket.task.unfinished(state, str(error), error.code)
         except Exception as error:
             log.exception("job broke", job=ticket.id)
             await self.device.supervisor.retire("its job broke")
             message = f"a bug in gemm-tuned ({error!r}): please report it, with the daemon's log"
             result = ticket.task.unfinished("failed", message, "internal")
         await self._finish(ticket, result, environment)
-        self.ticket, now = None, time.monotonic()
-        self._state = replace(self._state, last_job=now, was_quiet=False)
-        if result.state == "done" and not result.cached:
-            until = min(now + policy.OWN_ECHO_S, self._seen_quiet + _LONGEST_TRUST_S)
-            self._quiet_until = 0 if result.provisional else until
+        measured = life.state_of(result) if result.state == "done" and not result.cached else None
+        self.ticket, self._state = None, policy.after_job(self._state, time.monotonic(), measured)
         return result
 
     async def _attempt(
@@ -324,7 +281,7 @@ class Runner:
         result, environment = await attempt.run()
         if method == "race":
             self.revisits.note_race(result)
-        elif result.is_unraced and not task.background:  # someone has asked for it meanwhile
+        elif life.state_of(result) in life.UNRACED and not ticket.is_background:  # asked meanwhile
             return await self._attempt(ticket, "race", clock)
         return result, environment
 
@@ -347,10 +304,7 @@ class Runner:
             if len(self.failures) > _KEPT_FAILURES:
                 del self.failures[next(iter(self.failures))]
         self._scheduler.move(ticket, result.state, result)
-        outcome = {"winner": result.winner, "speedup": result.speedup}
-        self.device.journal.note(
-            f"job {result.state}",
-            job=ticket.id,
-            **{"error": result.error} if result.error else outcome,
-        )
+        won = {"winner": result.winner, "speedup": result.speedup}
+        outcome = {"error": result.error} if result.error else won
+        self.device.journal.note(f"job {result.state}", job=ticket.id, **outcome)
         self.device.journal.changed()

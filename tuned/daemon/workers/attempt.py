@@ -5,12 +5,14 @@ job then starts again without that candidate, so it still ends with a winner. A 
 overdue ends with the best result that has been confirmed, or else fails.
 """
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
 
+from tuned import life
 from tuned.daemon.store.task import Task
 from tuned.daemon.workers.clock import JobClock
 from tuned.daemon.workers.device import Device
@@ -87,12 +89,12 @@ class Attempt:
     async def _see_through(self) -> tuple[Result, Environment | None]:
         while True:
             await self._prepare()
-            stored = self._device.stored(self._task)
-            if stored and stored.is_unraced and self._method != "verify":
-                stored = None
-            if stored and not stored.unverified and not self._task.force:
+            stored = None if self._task.purpose.ignores_stored else self._device.stored(self._task)
+            state = stored and life.state_of(stored)
+            is_enough = state in life.RACED or (state in life.UNRACED and self._method == "verify")
+            if stored and is_enough:
                 return stored, None
-            adopting = stored if stored and not self._task.force else None
+            adopting = stored if state is life.State.IMPORTED else None
             try:
                 result = await self._adopt(adopting) if adopting else await self._tune()
             except WorkerLost as lost:
@@ -129,13 +131,11 @@ class Attempt:
             problem=problem,
             mode=self._mode,
             libraries=self._libraries,
-            budget_s=min(tuning.budget_s, _BESIDE_BUDGET_S)
-            if self._method != "race"
-            else tuning.budget_s,
+            budget_s=min(tuning.budget_s, math.inf if self._method == "race" else _BESIDE_BUDGET_S),
             margin=1 + tuning.min_gain,
             rotation_bytes=device.rotation_bytes(self._task),
             method=self._method,
-            trials=device.hardware.puts_on_trial(device.config),
+            trials=device.policy.puts_on_trial,
             least_free_bytes=device.least_free_bytes(self._task),
             default_s=self._task.call_s,
             bucket=self._task.bucket,
@@ -147,14 +147,14 @@ class Attempt:
         fresh = [c for c in result.candidates if c.name not in self._verdicts]
         await self._judge(fresh)
         faulty = {c.name: c for c in fresh if c.verdict in _FAULT_KINDS}
-        if faulty and device.hardware.searches_itself:
+        if faulty and not device.policy.blames_one_kernel:
             self._verdicts |= faulty
             return None
         return device.stamped(result, self._environment, self._mode)
 
     async def _adopt(self, stored: Result) -> Result | None:
         """Verifies another machine's winner. One that fails is dropped, and tuning follows."""
-        winner = stored.winner or DEFAULT
+        winner = life.winner_of(stored)
         if winner != DEFAULT and winner not in self._excluded():
             self._order = msgspec.structs.replace(
                 self._check_order(winner), covers=stored.covers, portable=stored.portable
@@ -167,7 +167,7 @@ class Attempt:
         if winner in self._excluded():
             await self._device.store.forget(stored.key)
             return None
-        return msgspec.structs.replace(stored, unverified=False)
+        return life.adopted(stored)
 
     async def _ask(self, order: Tune | Check) -> Reply:
         while (reply := await self._give(order)).error_code == SPENT:
@@ -182,7 +182,7 @@ class Attempt:
         device, task = self._device, self._task
         largest = largest_of(task.problem, task.bucket)
         floor = device.config.tuning.candidate_timeout_s
-        added = device.hardware.timeout_s(largest, device.config)
+        added = device.policy.timeout.seconds(largest)
         assignment = Assignment(
             since=time.monotonic(),
             subject=str(task.problem),
@@ -195,13 +195,10 @@ class Attempt:
             raise TuningFailed("cancelled", "cancelled")
         self._orders += 1
         if self._orders > _MOST_ORDERS:
-            message = (
-                f"it was started {_MOST_ORDERS} times, with no result. See `gemm-tuned faults`"
-            )
-            raise TuningFailed(message, "worker_died")
-        recycle_bytes = device.config.memory.recycle_mb << 20
+            message = f"it was started {_MOST_ORDERS} times, with no result"
+            raise TuningFailed(f"{message}. See `gemm-tuned faults`", "worker_died")
         try:
-            return await device.supervisor.ask(order, assignment, recycle_bytes)
+            return await device.supervisor.ask(order, assignment, device.config)
         except WorkerLost as lost:
             if lost.may_be_its_own_doing:  # its winner may be the cause
                 self._confirmed = None
@@ -236,12 +233,11 @@ class Attempt:
     async def _quarantine(self, candidate: Candidate) -> None:
         reason = f"{candidate.verdict}: {candidate.detail}"
         # What is wrong here cannot be trusted where it has won, either.
-        everywhere = (
-            candidate.verdict in _UNTRUSTWORTHY and not self._device.hardware.searches_itself
-        )
-        problem = None if everywhere else self._task.problem
+        may_spread = self._device.policy.blames_one_kernel
+        problem = None if may_spread and candidate.verdict in _UNTRUSTWORTHY else self._task.problem
         ban = Ban(digest(self._environment), candidate.name, problem, reason, time.time())
-        await self._device.ban([ban])
+        await self._device.store.ban([ban], may_spread)
+        self._device.count_quarantined()
 
     async def _investigate(self, lost: WorkerLost) -> None:
         if lost.cause == "cancelled":
