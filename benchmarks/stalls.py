@@ -23,7 +23,8 @@ def watched_share(m: int, n: int, k: int, calls: int) -> float:
     a, b = torch.randn(m, k).half(), torch.randn(k, n).half()
     a @ b
     assert tuned.wait(120)
-    tuned_s, default_s = [], []
+    tuned_s: list[float] = []
+    default_s: list[float] = []
     for _ in range(calls):
         before, start = tuned.stats().tuned_calls, time.thread_time()
         a @ b
@@ -46,7 +47,7 @@ def main() -> None:
     parser.add_argument("calls", type=int, nargs="?", default=10_000)
     calls = parser.parse_args().calls
     torch.set_num_threads(1)
-    torch.backends.mkldnn.enabled = False
+    torch.backends.mkldnn.set_flags(False)  # type: ignore[no-untyped-call]
     with harness.scratch_daemon():
         tuned.enable()
         worst = max(watched_share(*sizes, calls) for sizes in SIZES)

@@ -41,7 +41,8 @@ MEMBERS = {
     "tuned:Result": """
         problem state cached winner default_us best_us speedup candidates error error_code key
         fingerprint device mode bucket covers provisional portable default_estimated unverified
-        tuning_s created calls saved_s""",
+        tuning_s created calls saved_s trials live is_unraced is_reproducible as_judged take_verdict
+        record""",
     "tuned:Stats": """
         tuned_calls default_calls bypassed tuned_s default_s saved_s untuned mismatch
         uncovered_calls""",

@@ -2,13 +2,15 @@
 
 import random
 
+import msgspec
 import pytest
 from support import gpu
 from support.gpu import Fault, programs
 from support.site import until
 
-from tuned import Problem
+from tuned import Problem, life
 from tuned.native.bridge import _native
+from tuned.protocol import Sync, Synced
 from tuned.results import digest
 
 slow = pytest.mark.slow
@@ -109,13 +111,24 @@ def test_a_winner_that_has_become_slower_is_demoted(site):
         until_on_trial()
         calls(120)
         assert route(call) == "tuned"
-        torch_cuda.SLOW_DOWN
+        change("step_ns", 200000)
         for _ in range(200):
             if calls(50) == [0, 0]:
                 break
         print(json.dumps(calls(100)))
     """
     assert run(site, source) == [0, 0]
+
+
+@slow
+@pytest.mark.parametrize("trials", [False, True])
+def test_a_gpus_program_may_judge_only_if_its_own_setting_is_on_too(site, trials):
+    busy(site, trials, busy=0, step_ns=200000)
+    client = site.client()
+    client.tune(Problem.mm(16, 16, 16, "half"), device="cuda")
+    request = msgspec.json.encode(Sync(environment=client.environment("cuda"), device="cuda"))
+    (rule,) = msgspec.json.decode(site.http("POST", "/v1/sync", request)[1], type=Synced).rules
+    assert rule.may_judge == trials
 
 
 @slow
@@ -189,7 +202,7 @@ def test_only_what_was_verified_here_at_every_edge_goes_on_trial(site):
 def test_someone_who_asks_gets_a_race_in_place_of_a_trial(site):
     busy(site)
     programs.run(site, "tuned.enable(); linear(x[:2], w); print(0)")
-    assert until(lambda: list(site.client().results()))[0].is_unraced
+    assert life.state_of(until(lambda: list(site.client().results()))[0]) in life.UNRACED
     result = site.client().tune(Problem.linear(2, 16, 1024, "bfloat16"), device="cuda")
     assert result.winner != "default" and not result.cached
 

@@ -11,8 +11,9 @@ from typing import IO, Annotated
 
 import typer
 
+from tuned import life
 from tuned.cli import tune
-from tuned.cli.output import JsonFlag, complain, print_json, progress_bar
+from tuned.cli.output import JsonFlag, answer, complain, print_json, progress_bar
 from tuned.cli.shapes import with_shape_options
 from tuned.client import WORKER_START_S, Client
 from tuned.errors import BadInput, Refused, TunedError
@@ -51,11 +52,11 @@ def _decided(
     for environment, stored in client.placed_results():
         if only and environment != only:
             continue
-        if (result := stored.as_judged()).best_us is None:
+        if (result := life.decided(stored)).best_us is None:
             undecided += 1
         else:
             decided += 1
-            provisional += result.provisional or result.is_unraced
+            provisional += result.provisional or life.state_of(result) in life.UNRACED
             yield environment, result
     if undecided:
         complain(
@@ -87,7 +88,7 @@ def _untuned_lines(client: Client) -> list[str]:
 
 
 def _tunableop_file(client: Client, here: Environment) -> str:
-    if not here.validators:
+    if here.kind == "cpu":
         raise BadInput("TunableOp runs only on GPUs: use --device cuda")
     if here.kernels.startswith("cuBLASLt") and "CUBLASLT_VERSION" not in dict(here.validators):
         raise Refused(
@@ -99,7 +100,7 @@ def _tunableop_file(client: Client, here: Environment) -> str:
         (r.problem, r.winner or "", r.best_us or 0)
         for r in winners
         # One that was measured on misaligned operands may be slower on all the others.
-        if r.portable and not r.unverified and not r.problem.alignment
+        if r.portable and life.is_usable(r) and not r.problem.alignment
     ]
     if left_out := len(winners) - len(rows):
         complain(
@@ -197,10 +198,8 @@ def import_results(
             accepted = (each for each in reader.decoded() if each.environment not in refusals)
             _verify(client, accepted, counts.total() - refused)
     known = counts.total() - added - refused
-    if as_json:
-        print_json({"imported": added, "already_here": known, "refused": refused})
-    else:
-        print(f"Imported {counted(added, 'result')}" + (f"; {known} were here." if known else "."))
+    text = f"Imported {counted(added, 'result')}" + (f"; {known} were here." if known else ".")
+    answer(as_json, {"imported": added, "already_here": known, "refused": refused}, text)
     raise typer.Exit(1 if counts and len(refusals) == len(counts) else 0)
 
 

@@ -54,7 +54,6 @@ def _gpu_code(rule: Rule, names: list[str], gpu: int) -> _native.Code | None:
 
 def _native_rule(rule: Rule, gpu: int, libraries: dict[str, str]) -> _native.Rule:
     mode, trials = rule.mode, list(rule.trials.names) if rule.trials else []
-    is_untimed = rule.trials and not (rule.trials.raced or rule.live)
     # A GPU's events cannot see what a winner saves the host.
     gains_on_host = gpu != CPU and rule.winner != DEFAULT and rule.speedup < rule.margin
     # An earlier release may have given a user's library a range, which nothing has verified.
@@ -74,11 +73,11 @@ def _native_rule(rule: Rule, gpu: int, libraries: dict[str, str]) -> _native.Rul
         ),
         winner=None if rule.winner == DEFAULT else rule.winner,
         speedup=rule.speedup,
-        seconds=None if is_untimed else rule.best_us / 1e6,
+        seconds=rule.best_us / 1e6 if rule.is_timed or gpu != CPU else None,
         covers=native_span(rule.problem, covers) if covers else None,
         bucket=native_span(rule.problem, rule.bucket) if rule.bucket else None,
         trials=trials,
-        margin=rule.margin if rule.margin and not gains_on_host else None,
+        margin=rule.margin if rule.may_judge and not gains_on_host else None,
         created=rule.created or 0,
         code=_gpu_code(rule, [rule.winner, *trials], gpu),
     )

@@ -2,30 +2,26 @@
 
 import contextlib
 import time
-from typing import Literal
 
-import msgspec
-
+from tuned import life
 from tuned.daemon.api import jobs
 from tuned.daemon.queue.runner import Runner
 from tuned.daemon.queue.scheduler import Ticket
 from tuned.daemon.service import Service
-from tuned.daemon.store.task import Task
+from tuned.daemon.store.task import Purpose, Task
 from tuned.daemon.workers.device import Device
 from tuned.errors import StoreError
-from tuned.protocol import Activity, Miss, Sync, Synced
+from tuned.protocol import Activity, Fate, Miss, Sync, Synced
 from tuned.results import Environment
-
-Fate = Literal["pending", "settled", "failed", "later"]
 
 
 async def sync(service: Service, request: Sync, caller: jobs.Caller) -> Synced:
     if request.device == "cuda" and not service.has_listed_gpus:
         # That takes seconds, which a program that is ending does not have, and rules do not need.
         if request.misses or request.uses or request.verdicts:
-            service.see_through(_sync(service, request, caller))
+            service.chores.once("a program's report", _sync(service, request, caller))
         later: list[Fate] = ["later"] * len(request.misses)
-        return _reply(service, request, caller, request.environment, {}, later, [])
+        return _reply(service, request, caller, request.environment, later)
     return await _sync(service, request, caller)
 
 
@@ -53,29 +49,24 @@ async def _sync(service: Service, request: Sync, caller: jobs.Caller) -> Synced:
         # With the store in trouble the program still gets its rules, and waits for no others.
         with contextlib.suppress(StoreError):
             fates = await _queue(service, runner, request, caller)
-    libraries = hardware.libraries(service.config)
-    return _reply(service, request, caller, theirs, libraries, fates, mismatch)
+    reply = _reply(service, request, caller, theirs, fates)
+    reply.libraries = {} if request.cursor is None else hardware.libraries(service.config)
+    reply.mismatch = mismatch
+    return reply
 
 
 def _reply(
-    service: Service,
-    request: Sync,
-    caller: jobs.Caller,
-    theirs: Environment,
-    libraries: dict[str, str],
-    fates: list[Fate],
-    mismatch: list[str],
+    service: Service, request: Sync, caller: jobs.Caller, theirs: Environment, fates: list[Fate]
 ) -> Synced:
-    if request.cursor is None:
-        return Synced("", False, [], False, {}, fates, mismatch)
-    # Rules are chosen by the program's own environment, so another's can never reach it.
-    tuning = service.config.tuning
-    margin = 1 + tuning.min_gain if tuning.trials else 0
-    try:
-        rules, cursor, reset, more = service.store.rules(theirs, request.cursor, caller.uid, margin)
-    except StoreError:
-        rules, cursor, reset, more = [], request.cursor, False, False
-    return Synced(cursor, reset, rules, more, libraries, fates, mismatch)
+    """Rules are chosen by the program's own environment, so another's can never reach it."""
+    config, reply = service.config, Synced(request.cursor or "", False, [], False, {}, fates, [])
+    may_judge = config.tuning.trials and (theirs.kind == "cpu" or config.gpu.trials)
+    margin = 1 + config.tuning.min_gain if may_judge else None
+    if request.cursor is not None:
+        with contextlib.suppress(StoreError):
+            found = service.store.rules(theirs, request.cursor, caller.uid, margin)
+            reply.rules, reply.cursor, reply.reset, reply.more = found
+    return reply
 
 
 def _task_of(miss: Miss, device: Device) -> Task:
@@ -96,28 +87,31 @@ async def _queue(
 
     def fate(miss: Miss) -> Fate:
         task = _task_of(miss, device)
-        task.background, task.cost_s, task.owner = not request.urgent, miss.seconds, caller.uid
-        task.may_try, task.call_s = miss.may_try, miss.seconds / max(miss.calls, 1)
+        task.cost_s, task.call_s = miss.seconds, miss.seconds / max(miss.calls, 1)
+        task.purpose, task.owner = Purpose.TRIAL if miss.may_try else Purpose.MISS, caller.uid
+        is_urgent = request.urgent
         if (ticket := scheduler.sharing(task)) is None:
             stored = device.stored(task)
-            task.force = bool(stored and stored.provisional and stored.key in again)
-            # Candidates on trial are of no use to a program that waits, or that cannot judge them.
-            unraced = stored is not None and stored.is_unraced
-            cannot_judge = miss.calls > 0 and not miss.may_try and device.hardware.verify_s(task)
-            task.force |= unraced and bool(request.urgent or cannot_judge)
-            if stored and not stored.unverified and not task.force:
-                return "settled"
-            task.background &= stored is None or unraced  # an import is verified in moments
-            refusal = device.refusal(msgspec.structs.replace(task, background=True), memory)
+            is_unraced = stored is not None and life.state_of(stored) in life.UNRACED
+            if stored and life.is_usable(stored):
+                # Candidates on trial are of no use to a program that waits, or cannot judge them.
+                cannot_judge = miss.calls and not miss.may_try and device.policy.verifying
+                is_useless = is_unraced and (is_urgent or cannot_judge)
+                if not is_useless and (life.is_final(stored) or stored.key not in again):
+                    return "settled"
+                task.purpose = Purpose.REVISIT
+            is_urgent |= stored is not None and not is_unraced  # an import is verified in moments
+            refusal = device.refusal(task, memory)
             held = (each.failures.get(task.identity, 0) for each in service.runners.values())
             if refusal or max(held) > time.monotonic():
                 return "failed"
             # Half of the queue is kept for those who ask and wait.
-            if jobs.room_for(service, caller) == 0 or (
-                task.background and 2 * len(scheduler.tickets) > service.config.daemon.max_queue
-            ):
+            is_half_full = 2 * len(scheduler.tickets) > service.config.daemon.max_queue
+            if jobs.room_for(service, caller) == 0 or (is_half_full and not is_urgent):
                 return "later"
-        is_news = ticket is None or not ticket.detached or ticket.task.background > task.background
+        if is_urgent:
+            task.purpose = task.purpose.joined(Purpose.REQUEST)
+        is_news = ticket is None or not ticket.detached or (is_urgent and ticket.is_background)
         ticket = scheduler.add(task, time.monotonic())
         ticket.detached = True
         if is_news:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
+from tuned import life
 from tuned.daemon.workers.device import Device
 from tuned.results import Mode, Result
 
@@ -42,7 +43,7 @@ class Revisits:
             return
         self._postponed.pop(result.key, None)
         self._disturbed.pop(result.key, None)
-        if result.provisional:
+        if not life.is_final(result):
             _remember(self._disturbed, result.key, result.mode or Mode())
 
     async def in_vain(self, keys: Iterable[str]) -> set[str]:
@@ -52,7 +53,7 @@ class Revisits:
         modes = {key: self._disturbed[key] for key in keys if key in self._disturbed}
         spent = {key for key in modes if not store.is_to_be_revisited(key)}
         # A GPU's readings still show the program that has just begun to wait.
-        if len(spent) == len(modes) or hardware.readings_lag:
+        if len(spent) == len(modes) or self._device.policy.echo_s:
             return spent
         fewest = min(modes.values(), key=lambda mode: mode.threads)
         return spent if await hardware.is_idle(fewest) else set(modes)
