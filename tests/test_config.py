@@ -21,13 +21,13 @@ def test_the_shipped_file_is_the_schema(tmp_path):
 
 
 def test_the_docs_list_every_setting_and_finding():
-    page = (ROOT / "docs/settings.md").read_text()
+    page = (ROOT / "docs/reference/settings.md").read_text()
     listed = re.findall(r"^\| `(\w+)\.(\w+)` \| `(.*?)` \|", page, re.M)
     rendered = config.render()
     assert [(section, key) for section, key, _ in listed] == [s[:2] for s in config.settings()]
     assert all(f"\n{key} = {default}\n" in rendered for _, key, default in listed)
-    operations = (ROOT / "docs/operations.md").read_text()
-    assert [kind for kind in ADVICE if f"`{kind}`" not in operations] == []
+    daemon = (ROOT / "docs/reference/daemon.md").read_text()
+    assert [kind for kind in ADVICE if f"`{kind}`" not in daemon] == []
 
 
 @pytest.mark.parametrize(

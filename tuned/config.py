@@ -25,9 +25,9 @@ class Tuning(_Section, frozen=True):
         Meta(
             gt=0,
             le=_DAY,
-            description="How long one call of a candidate may take. This is a floor: on the CPU a "
-            "second is added for every 0.5 GFLOP and every 50 MB of the problem, "
-            "and on a GPU for every 100 GFLOP and every GB.",
+            description="How long one call of a candidate may take. Large problems get longer: on "
+            "the CPU a second more for every 0.5 GFLOP and every 50 MB, and on a GPU for every "
+            "100 GFLOP and every GB.",
         ),
     ] = 10
     job_timeout_s: Annotated[
@@ -35,9 +35,9 @@ class Tuning(_Section, frozen=True):
         Meta(
             gt=0,
             le=_DAY,
-            description="How long a whole job may keep a worker busy. This is a floor: four "
-            "budgets are added, and four times what the problem's size adds for one call, and as "
-            "much again for each of cpu.blas_libraries. Waiting for a core hardly counts.",
+            description="How long a whole job may keep a worker busy. It also gets four times "
+            "budget_s, and four times what its size adds to candidate_timeout_s. Each of "
+            "cpu.blas_libraries adds those two again. Waiting for a core hardly counts.",
         ),
     ] = 60
     budget_s: Annotated[
@@ -98,7 +98,8 @@ class Gpu(_Section, frozen=True):
         bool,
         Meta(
             description="On an NVIDIA GPU that a program keeps busy, verify a few candidates "
-            "beside it, and let the program judge them on its own calls."
+            "beside it, and let the program judge them on its own calls. This has never run on "
+            "hardware."
         ),
     ] = False
     search_timeout_s: Annotated[
@@ -117,9 +118,9 @@ class Background(_Section, frozen=True):
         Meta(
             ge=0,
             le=_DAY,
-            description="Shapes that a program cannot judge itself wait this long for an idle "
-            "device. After that they are tuned provisionally, on one thread. A GPU's wait for "
-            "at most 3 s with gpu.trials, and otherwise until it is idle.",
+            description="Shapes that cannot go on trial wait this long for an idle device. After "
+            "that they are tuned provisionally, on one thread. On a GPU, shapes wait until it is "
+            "idle, or with gpu.trials for at most 3 s.",
         ),
     ] = 15
     busy_share: Annotated[
@@ -239,7 +240,7 @@ def settings() -> list[tuple[str, str, object, str]]:
 
 
 def render() -> str:
-    lines = ["# gemm-tuned's settings, each at its default. docs/settings.md says where they go."]
+    lines = ["# Every setting, at its default. docs/reference/settings.md says where they go."]
     for section, key, default, description in settings():
         if f"[{section}]" not in lines:
             lines += ["", f"[{section}]"]

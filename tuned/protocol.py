@@ -1,4 +1,4 @@
-"""Every message on the daemon's socket. docs/protocol.md says which route takes which."""
+"""Every message on the daemon's socket. docs/reference/protocol.md has the routes."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-// The order in which a reproducible problem is summed, whatever the plan. docs/reproducible.md
+// The order of a reproducible problem's sums, whatever the plan. docs/reference/reproducible.md
 // states it for users. Any change here, or in how the kernels round, needs a new kOrderVersion and
 // new digests in tuner/order_check.cpp.
 #pragma once

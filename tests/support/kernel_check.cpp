@@ -158,7 +158,7 @@ class Case {
     b_.fill([&](Index p, Index col) { return !in_a && col == j ? tiny * (p == at) : usual; });
   }
 
-  // docs/reproducible.md, one element at a time.
+  // docs/reference/reproducible.md, one element at a time.
   template <class T>
   void require_documented_order(const Isa& isa, const Plan& plan, int threads) {
     using Sum = Acc<T>;

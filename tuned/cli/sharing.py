@@ -113,7 +113,9 @@ def _tunableop_file(client: Client, here: Environment) -> str:
 def export(
     file: Annotated[Path | None, typer.Argument(help="Without one, stdout.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The same.")] = None,
-    kind: Annotated[Format, typer.Option("--format", help="See docs/sharing.md.")] = Format.OURS,
+    kind: Annotated[
+        Format, typer.Option("--format", help="See docs/how-to/tunableop.md.")
+    ] = Format.OURS,
     device: Annotated[str, typer.Option(help="The GPU that a tunableop file is for.")] = "cuda",
     as_json: JsonFlag = False,
 ) -> None:

@@ -232,7 +232,9 @@ def _wrap(name: str, around: Callable[[Callable[[], object]], object]) -> None:
 
 
 def _say_stock(reason: str) -> None:
-    warn_once(f"this program's GPUs run as stock PyTorch, because {reason}. See docs/gpus.md.")
+    warn_once(
+        f"this program's GPUs run as stock PyTorch, because {reason}. See docs/reference/gpus.md."
+    )
 
 
 def _lasting_obstacle(architecture: str) -> str | None:

@@ -42,7 +42,7 @@ async def _errors(request: web.Request, handler: Handler) -> web.StreamResponse:
         )
         return _failure(_STATUSES.get(error.code, status), error.code, str(error))
     except web.HTTPException as error:
-        message = f"{request.method} {request.path}: {error.reason}. See docs/protocol.md"
+        message = f"{request.method} {request.path}: {error.reason}. See docs/reference/protocol.md"
         return _failure(error.status, error.reason.lower().replace(" ", "_"), message)
     except Exception as error:
         log.exception("request broke", path=request.path)
