@@ -39,23 +39,36 @@ def outcome_of(call):
         return repr(error)
 
 
-def with_winners(call, choice=0, first=None):
-    """Runs `call`, or `first`, to learn its shapes, then `call` with a winner for each. Also says
-    how many ran."""
+def forget_winners():
     table.update([], {}, reset=True)
     table.apply()
     _native.reset_counts()
-    (first or call)()
+
+
+def give_winners(choose):
+    """To each shape that has missed since `forget_winners`. `choose` picks one of its candidates'
+    names. Returns those that it picked."""
     rules = []
     for miss in (miss_of(tally) for tally in tallies() if tally.untuned):
         native = native_of(miss.problem)
         native.reproducible = miss.mode.reproducible
-        names = _native.candidate_names(native, 2, libraries_of({}), [])
-        names = [name for name in names if choice or not name.startswith("torch")]
-        winner = names[choice % len(names)]
+        winner = choose(_native.candidate_names(native, 2, libraries_of({}), []))
         rules.append(Rule(str(next(keys)), miss.problem, miss.mode, winner, 2, *[miss.bucket] * 2))
     table.update(rules, {}, reset=True)
     table.apply()
+    return [rule.winner for rule in rules]
+
+
+def ours_among(names):
+    return [name for name in names if not name.startswith("torch")]
+
+
+def with_winners(call, choice=0, first=None):
+    """Runs `call`, or `first`, to learn its shapes, then `call` with a winner for each. Also says
+    how many ran."""
+    forget_winners()
+    (first or call)()
+    give_winners(lambda names: names[choice % len(names)] if choice else ours_among(names)[0])
     return call(), tuned.stats().tuned_calls
 
 
