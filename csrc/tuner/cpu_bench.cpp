@@ -5,8 +5,10 @@
 #include <mutex>
 
 #include "backends/built_in.h"
+#include "backends/shared_scratch.h"
 #include "kernels/parallel.h"
 #include "tuner/order_check.h"
+#include "tuner/part.h"
 #include "tuner/signals.h"
 
 namespace gt {
@@ -37,7 +39,6 @@ CpuBench::CpuBench(const Problem& layout, const CpuSetup& setup, Baseline* basel
       marker_(marker) {
   install_signal_handlers();
   if (baseline_ != nullptr) baseline_->set_threads(setup_.threads);
-  scratch_.serve(setup_.threads);
   if (layout.reproducible) entries_[kDefault].kernel = plain_kernel();
 }
 
@@ -137,8 +138,8 @@ Sample CpuBench::time(const std::string& name) {
     const Index copy = rotation_->next();
     if (!entry.kernel) return baseline().call(copy);
     baseline().call_empty(copy);
-    entry.kernel->run(rotation_->copy(copy), threads, scratch_);
-    scratch_.release();
+    SharedScratch scratch(setup_.threads, OverCap::free_afterwards);
+    entry.kernel->run(rotation_->copy(copy), threads, scratch);
     // In a model torch's threads run next, and a library's own threads may be in their way.
     if (own_threads) wake_threads(threads);
   };
@@ -164,24 +165,14 @@ Sample CpuBench::time(const std::string& name) {
 std::pair<double, double> CpuBench::time_part_of_default(double share) {
   if (layout_->reproducible) return {0, 1};  // the plain kernel is never that slow
   const Operator& op = operator_of(*layout_);
-  const std::shared_ptr<Problem> copy = op.copy(operands(Flush::start).problem());
-  Problem& part = *copy;
-  // Whole matrices while there are several, then whole rows, then columns.
-  double left = share;
-  for (Index* size : {&part.batch, &part.m, &part.n}) {
-    const double wanted = static_cast<double>(*size) * left;
-    const Index least = size == &part.m ? op.fewest_rows(part) : 1;
-    const Index unit = size == &part.batch ? 1 : 16;
-    *size = std::min(*size, round_up(std::max(static_cast<Index>(std::ceil(wanted)), least), unit));
-    left = std::min(1.0, wanted / static_cast<double>(*size));
-  }
+  const std::shared_ptr<Problem> part = part_of(operands(Flush::start).problem(), share);
   announce("time", kDefault, 1);
   bound_ = false;
-  baseline().bind(part, 1, 0);
+  baseline().bind(*part, 1, 0);
   // The calling thread's processor time is a lower bound that contention cannot inflate much.
   const double start = thread_seconds();
   baseline().call(0);
-  return {thread_seconds() - start, op.flops(part) / op.flops(*layout_)};
+  return {thread_seconds() - start, op.flops(*part) / op.flops(*layout_)};
 }
 
 bool CpuBench::time_provisionally() {
