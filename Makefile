@@ -17,7 +17,8 @@ setup gpu-setup: export PIP_FIND_LINKS := $(abspath wheels)
 endif
 
 .DEFAULT_GOAL := demo
-.PHONY: demo test test-quick test-all test-setup gpu-check gpu-setup wheels lint format setup clean
+.PHONY: demo test test-quick test-all test-setup conformance gpu-check gpu-setup wheels lint \
+  format setup clean
 
 demo: setup
 	$(BIN)/python examples/demo.py
@@ -31,6 +32,10 @@ test-quick: test-setup
 test-all: test-setup $(VENV)/.dev $(VENV)/.vendor
 	@tests/install-system-packages
 	$(PYTEST) $(PYTEST_ARGS)
+
+# For another torch, name a Python that has it and a new folder: PYTHON=... VENV=...
+conformance: test-setup
+	$(PYTEST) tests/conformance $(PYTEST_ARGS)
 
 test-setup: setup $(VENV)/.tests
 	$(BIN)/gemm-tuned build-hook

@@ -1,7 +1,6 @@
 """When one call's outcome agrees with stock's. docs/conformance.md states these rules."""
 
 import torch
-
 from conformance.calls import Call
 
 
@@ -18,19 +17,19 @@ def exact_outputs(call):
     return [result] if torch.is_tensor(result) else list(result)
 
 
-def difference(call, got, stock, exact=None):
-    """In words, or None. Without `exact`, the bits must be stock's."""
+def difference(call, got, stock, is_ours):
+    """In words, or None. Unless a kernel of ours ran, the values must be the very same."""
     for name, fact in stock.facts.items():
         if got.facts[name] != fact:
             return f"{name}: {got.facts[name]}, but stock has {fact}"
-    if exact is None and call.writes_over_a_factor:
+    if not is_ours and call.writes_over_a_factor:
         return None  # stock's own values then depend on its threads' timing
     for place, (ours, theirs) in enumerate(zip(got.outputs, stock.outputs, strict=True)):
         if ((ours == theirs) | (ours.isnan() & theirs.isnan())).all():
             continue
-        if exact is None or not ours.is_floating_point():
+        if not (is_ours and ours.is_floating_point()):
             return f"output {place} is not the very same as stock's"
-        if found := _inaccuracy(call, ours, theirs, exact[place]):
+        if found := _inaccuracy(call, ours, theirs, exact_outputs(call)[place]):
             return f"output {place} {found}"
     return None
 

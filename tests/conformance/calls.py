@@ -4,7 +4,6 @@ import dataclasses
 import warnings
 
 import torch
-
 from conformance.hook import operator_of
 
 

@@ -1,7 +1,6 @@
 """From a call of an operator to one of its out= or in-place overload."""
 
 import torch
-
 from conformance import layouts
 from conformance.calls import Call
 

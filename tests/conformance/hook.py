@@ -6,11 +6,11 @@ from collections import Counter
 import torch
 from torch._C import DispatchKey
 
-from tuned.hook import build
+from tuned.hook import build, library
 from tuned.hook.statistics import REASONS
 from tuned.native.bridge import _native
 
-OVERLOADS = build.overloads(build.load())
+OVERLOADS = library.overloads(build.load())
 
 
 def operator_of(overload):
@@ -40,7 +40,7 @@ def watching(around):
 
         return watcher
 
-    with torch.library._scoped_library("aten", "IMPL") as library:
+    with torch.library._scoped_library("aten", "IMPL") as kernels:
         for overload in OVERLOADS:
-            library.impl(overload, watcher_of(overload), "BackendSelect", with_keyset=True)
+            kernels.impl(overload, watcher_of(overload), "BackendSelect", with_keyset=True)
         yield

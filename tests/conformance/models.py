@@ -138,7 +138,17 @@ class Attention(nn.Module):
         ]
 
 
-PARTS = (Products, InPlace, IntoOut, Vectors, OthersIntoOut, Activated, Quantized, Convolutions, Attention)
+PARTS = (
+    Products,
+    InPlace,
+    IntoOut,
+    Vectors,
+    OthersIntoOut,
+    Activated,
+    Quantized,
+    Convolutions,
+    Attention,
+)
 
 
 class Model(nn.Module):

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 
 import torch
-
 from conformance.calls import Call, memory_of
 from conformance.forms import as_overload, plain_form
 from conformance.layouts import broadcastable, dense, put_special, size, tensor
@@ -85,7 +84,10 @@ def convolution(draw, dtype):
     channels = (ins * groups, outs) if transposed else (outs * groups, ins)
     weight = tensor(draw, (*channels, *kernel), dtype)
     bias = tensor(draw, (outs * groups,), dtype) if draw.random() < 0.6 else None
-    axes = [each[:1] if len(set(each)) == 1 and draw.random() < 0.2 else each for each in (stride, padding, dilation)]
+    axes = [
+        each[:1] if len(set(each)) == 1 and draw.random() < 0.2 else each
+        for each in (stride, padding, dilation)
+    ]
     return [x, weight, bias, *axes, transposed, [0] * dims, groups, False, False, True, True], {}
 
 
@@ -95,6 +97,9 @@ def attention(draw, dtype):
     shapes = [(batch, kv_heads * group, queries, width), *[(batch, kv_heads, keys, width)] * 2]
     # Stock takes the rows to be whole, and F.scaled_dot_product_attention sends it no others.
     operands = [tensor(draw, shape, dtype, whole_rows=True) for shape in shapes]
+    # It takes its output's rows to be whole too, and leaves garbage where they are not.
+    if width > 1 and torch.empty_like(operands[0]).stride(-1) != 1:
+        operands[0] = dense(draw, shapes[0], dtype)
     kwargs = {"scale": draw.choice([None, None, None, 0.3, 0.05, 0.0, -0.2])}
     if draw.random() < 0.5:
         kwargs["attn_mask"] = mask(draw, (*shapes[0][:3], keys), draw.choice([dtype, torch.float]))
@@ -157,7 +162,8 @@ def spoiled(draw, good, may_resize):
     shape = list(good.shape)
     match draw.randrange(6 if may_resize and shape else 2):
         case 0:
-            return dense(draw, shape, draw.choice([*FLOATS, torch.int32, torch.complex64]))
+            others = [each for each in (*FLOATS, torch.int32, torch.cfloat) if each != good.dtype]
+            return dense(draw, shape, draw.choice(others))
         case 1:
             return good._neg_view()
         case 2:

@@ -1,22 +1,44 @@
 """Every hooked overload, with our kernels forced to run, against stock PyTorch."""
 
 import random
+from typing import NamedTuple
 
 import pytest
-from support.winners import forget_winners, give_winners, hooked, ours_among
-
-import tuned
 from conformance import torchs_samples
-from conformance.agreement import difference, exact_outputs
-from conformance.calls import Call, outcome_of
+from conformance.agreement import difference
+from conformance.calls import Call, Outcome, outcome_of
 from conformance.forms import as_overload, plain_form
 from conformance.hook import OVERLOADS, bypassed
 from conformance.random_samples import ATTENTION, FLOATS, OPERATORS, random_calls
+from support.winners import forget_winners, give_winners, hooked, ours_among
+
+import tuned
+from tuned.native.bridge import _native
 
 # torch's tables have nothing that leads to these.
 WITHOUT_TORCHS_SAMPLES = {"_int_mm", "_weight_int8pack_mm", "_weight_int4pack_mm_for_cpu"}
 extended = pytest.mark.extended
 every_overload = pytest.mark.parametrize("overload", OVERLOADS)
+
+
+class Run(NamedTuple):
+    outcome: Outcome
+    reasons: set
+    """Why the hook left the call to the default."""
+    is_ours: bool
+    """In the reproducible mode, the default is our plain kernel."""
+
+
+def through_the_hook(call, reproducible):
+    before, uncovered = bypassed(), _native.uncovered_calls()
+    got = outcome_of(call)
+    reasons = set(bypassed() - before)
+    is_plain = reproducible and _native.uncovered_calls() == uncovered
+    if reproducible:  # it warns of the calls that it cannot cover, as it promises to
+        said = got.facts["warnings"]
+        said[:] = [each for each in said if "is not reproducible" not in each[1]]
+    has_values = any(each.numel() for each in got.outputs)
+    return Run(got, reasons, has_values and (is_plain or not reasons))
 
 
 def check(calls, draw, reproducible=False):
@@ -28,28 +50,19 @@ def check(calls, draw, reproducible=False):
         untuned = [through_the_hook(call, reproducible) for call in calls]
         winners = give_winners(lambda names: draw.choice(ours_among(names)))
         forced = [through_the_hook(call, reproducible) for call in calls]
-        taken = [call for call, (_, reasons) in zip(calls, forced, strict=True) if not reasons]
-        assert len(taken) == tuned.stats().tuned_calls
+        tuned_calls = tuned.stats().tuned_calls
     faults = []
     for call, theirs, *runs in zip(calls, stock, untuned, forced, strict=True):
-        for got, reasons in runs:
-            # In the reproducible mode, an untuned shape runs on our plain kernel.
-            is_ours = not reasons or (reproducible and reasons == {"untuned"})
-            exact = exact_outputs(call) if is_ours and theirs.outputs else None
-            if found := difference(call, got, theirs, exact):
+        for got, reasons, is_ours in runs:
+            if found := difference(call, got, theirs, is_ours):
                 faults.append(f"{call}, {', '.join(reasons) or 'tuned'}: {found}")
-    assert not faults, f"{len(faults)} of {len(calls)} calls:\n" + "\n".join(faults[:10])
+    if faults:
+        pytest.fail("\n".join([f"{len(faults)} runs disagree:", *faults[:10]]), pytrace=False)
+    taken = [
+        call for call, run in zip(calls, forced, strict=True) if run.is_ours and not run.reasons
+    ]
+    assert len(taken) == tuned_calls
     return taken, winners
-
-
-def through_the_hook(call, reproducible):
-    """The outcome, and the reasons for which the call was left to the default."""
-    before = bypassed()
-    got = outcome_of(call)
-    if reproducible:  # it warns of the calls that it cannot cover, as it promises to
-        said = got.facts["warnings"]
-        said[:] = [each for each in said if "is not reproducible" not in each[1]]
-    return got, set(bypassed() - before)
 
 
 def types_of(calls):
@@ -67,18 +80,18 @@ def test_the_hook_and_the_suite_have_the_same_operators():
 def test_random_layouts(overload, seed, count):
     draw = random.Random(f"{overload} {seed}")
     taken, winners = check(list(random_calls(draw, overload, count)), draw)
-    print("STAT", overload, count, len(taken), len(set(winners)))
-    assert len(taken) >= count // 8
+    assert len(taken) >= count // 5
     assert len(set(winners)) >= 3
 
 
 @extended
-@pytest.mark.parametrize("overload", [each for each in OVERLOADS if each != f"{ATTENTION}_backward"])
+@pytest.mark.parametrize(
+    "overload", [each for each in OVERLOADS if each != f"{ATTENTION}_backward"]
+)
 def test_random_layouts_in_the_reproducible_mode(overload):
     draw = random.Random(overload)
     taken, _ = check(list(random_calls(draw, overload, 200)), draw, reproducible=True)
-    print("STAT", overload, len(taken))
-    assert len(taken) >= 25
+    assert len(taken) >= 40
 
 
 def calls_from_torch(draw, overload, pattern):
@@ -107,6 +120,5 @@ def test_torchs_own_samples(pattern, subtests):
             calls = list(calls_from_torch(draw, overload, pattern))
             if calls or plain_form(overload) not in WITHOUT_TORCHS_SAMPLES:
                 taken, _ = check(calls, draw)
-                print("STAT", overload, len(calls), len(taken))
                 assert len(taken) >= 10
                 assert types_of(taken) >= set(OPERATORS[plain_form(overload)].dtypes)

@@ -10,13 +10,13 @@ import sys
 
 import pytest
 import torch
+from conformance.hook import OVERLOADS, bypassed, watching
+from conformance.models import random_input
+from conformance.ways import WAYS
 from support.site import ROOT
 from support.winners import give_winners, hooked, ours_among
 
 import tuned
-from conformance.hook import OVERLOADS, bypassed, watching
-from conformance.models import random_input
-from conformance.ways import WAYS
 
 # Of an output's largest element, in units of the type's epsilon.
 TOLERANCE = {torch.float32: 128, torch.bfloat16: 4, torch.float16: 4}
@@ -83,11 +83,11 @@ def test_a_way_of_running(name, tmp_path, inductors_cache):
         before = bypassed()
         function, answers = run(way, folder)
         passed_on, tuned_calls = bypassed() - before, tuned.stats().tuned_calls
-    print("STAT", name, sorted(set(OVERLOADS) - reached), passed_on, tuned_calls)
 
     # So each call that found a shape in the rehearsal has now run on a winner.
     assert set(passed_on) <= {"shape", "layout"} and tuned_calls >= len(reached)
-    stock = list(function(random_input(1)))
+    # What was saved is held against the model itself further down.
+    stock = list(function(random_input(1))) if way.load else run(way, tmp_path / "stock")[1][-1]
     for got in answers:
         assert_agree(got, stock, way.precision)
     assert [each.stride() for each in answers[-1]] == [each.stride() for each in stock]

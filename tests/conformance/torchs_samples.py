@@ -11,10 +11,9 @@ import warnings
 from collections import defaultdict
 
 import torch
-from torch.utils._pytree import tree_leaves
-
 from conformance.calls import Call
 from conformance.hook import watching
+from torch.utils._pytree import tree_leaves
 
 # Of the entries in torch's tables. The first kind are the hooked operators' own.
 NEAREST = (
@@ -29,15 +28,15 @@ ALL = (
 
 @functools.cache
 def torchs_calls(pattern, dtype):
-    """By overload. Of calls that differ only in their values, the first is kept. The hook is off."""
+    """By overload, with one of any that differ only in their values. The hook is off."""
     found = defaultdict(dict)
 
     def keep(overload, args, kwargs):
         call = Call(overload, args, kwargs)
-        if all(each.layout == torch.strided and not each.is_nested for each in call.tensors):
-            if str(call) not in found[overload]:
-                with torch.no_grad():
-                    found[overload][str(call)] = call.copy()
+        is_dense = all(each.layout == torch.strided and not each.is_nested for each in call.tensors)
+        if is_dense and str(call) not in found[overload]:
+            with torch.no_grad():
+                found[overload][str(call)] = call.copy()
         return contextlib.nullcontext()
 
     with torch.random.fork_rng([]), warnings.catch_warnings(), watching(keep):

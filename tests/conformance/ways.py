@@ -4,14 +4,15 @@ A way's `make(model, example, folder)` returns a function of a new input. One th
 compiles leaves its work in the folder, and has a `load(model, folder)` that takes it up again.
 """
 
+import copyreg
 import dataclasses
 import functools
+import pkgutil
 from collections.abc import Callable
 
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
-
 from conformance import models
+from torch.fx.experimental.proxy_tensor import make_fx
 
 BACKWARD = ".*_backward"
 
@@ -151,33 +152,42 @@ def fx(model, example, folder):
 
 
 def load_fx(model, folder):
+    import torch._higher_order_ops.triton_kernel_wrap  # which torch's unpickling forgets
+
     return torch.load(folder / "graph.pt", weights_only=False)
 
 
-def compiled(model, freezing):
-    """What it compiles goes to TORCHINDUCTOR_CACHE_DIR, which the caller has set."""
+def compiled(model):
+    # The cache's keys pickle memory formats, which names whichever module imported torch first.
+    copyreg.pickle(torch.memory_format, lambda each: (pkgutil.resolve_name, (str(each),)))
     torch.compiler.reset()
-    function = torch.compile(model, fullgraph=True)
-    if not freezing:
-        return differentiated(function, model)
-    return torch._inductor.config.patch(freezing=True)(torch.no_grad()(function.forward))
+    return torch.compile(model, fullgraph=True)
 
 
-def compile_(model, example, folder, freezing):
-    function = compiled(model, freezing)
+def compile_with_gradients(model, example, folder):
+    """Its work goes to TORCHINDUCTOR_CACHE_DIR, which the caller has set."""
+    function = differentiated(compiled(model), model)
     function(example)
     return function
 
 
-def load_compiled(model, folder, freezing):
-    function = compiled(model, freezing)
-
+def load_compiled(model, folder):
     def run(x):
-        outputs, counts = function(x), torch._dynamo.utils.counters["inductor"]
+        outputs = differentiated(compiled(model), model)(x)
+        counts = torch._dynamo.utils.counters["inductor"]
         assert counts["fxgraph_cache_hit"] and not counts["fxgraph_cache_miss"], counts
         return outputs
 
     return run
+
+
+def compile_with_freezing(model, example, folder):
+    """Inductor keeps no frozen graph on disk. AOTInductor does."""
+    from torch._inductor import config
+
+    function = config.patch(freezing=True)(torch.no_grad()(compiled(model).forward))
+    function(example)
+    return function
 
 
 def aot_inductor(model, example, folder):
@@ -194,13 +204,10 @@ def load_aot_inductor(model, folder):
     return torch._inductor.aoti_load_package(str(folder / "package.pt2"))
 
 
-def compile_way(freezing, **others):
-    make, load = (functools.partial(each, freezing=freezing) for each in (compile_, load_compiled))
-    return Way(make, load, is_extended=True, **others)
-
-
 INTO_OUT = (models.IntoOut, models.OthersIntoOut)
-NOT_IN_ONNX = (models.Vectors, models.OthersIntoOut, models.Activated, models.Quantized)
+NOT_IN_ONNX = (*INTO_OUT, models.Vectors, models.Activated, models.Quantized)
+# It gives each multiply an out=, and writes its own code for a matrix times a vector.
+NOT_IN_INDUCTOR = "(_int_|add|b|badd|)mm_?|addmv.*"
 WAYS = {
     "eager": Way(within(torch.no_grad), unreached=BACKWARD),
     "inference mode": Way(within(torch.inference_mode), unreached=BACKWARD),
@@ -212,7 +219,7 @@ WAYS = {
         refused=(models.Attention,),
         unreached=".*attention.*",
     ),
-    "func.vmap": Way(vmap, refused=INTO_OUT, unreached=rf"{BACKWARD}|.*\.out"),
+    "func.vmap": Way(vmap, refused=INTO_OUT, unreached=f"{BACKWARD}|.*[.]out"),
     "func.grad": Way(grad),
     "func.jvp": Way(jvp, refused=(models.Attention,), unreached=".*attention.*"),
     "jit.trace": Way(trace, load_script, unreached=BACKWARD),
@@ -224,7 +231,7 @@ WAYS = {
         functools.partial(onnx, dynamo=False),
         load_onnx,
         refused=NOT_IN_ONNX,
-        unreached=f"{BACKWARD}|addmv|addmv.out|_addmm_activation|_int_mm.*|_weight.*",
+        unreached=f"{BACKWARD}|.*[.]out|addmv|_addmm_activation|_int_mm|_weight.*",
     ),
     # It traces on fake tensors, and onnxruntime runs what it makes.
     "onnx by dynamo": Way(
@@ -236,7 +243,17 @@ WAYS = {
     ),
     "export": Way(export, load_export, unreached=BACKWARD, is_extended=True),
     "make_fx": Way(fx, load_fx, is_extended=True),
-    "compile": compile_way(False),
-    "compile with freezing": compile_way(True, unreached=BACKWARD),
-    "AOTInductor with freezing": Way(aot_inductor, load_aot_inductor, is_extended=True),
+    "compile": Way(
+        compile_with_gradients, load_compiled, unreached=NOT_IN_INDUCTOR, is_extended=True
+    ),
+    # Freezing packs the weights of mm and addmm for a library's own operators.
+    "compile with freezing": Way(
+        compile_with_freezing,
+        unreached=f"{NOT_IN_INDUCTOR}|{BACKWARD}|(add)?mm.out",
+        is_extended=True,
+    ),
+    # Its package calls PyTorch's kernels directly. The constants that it folds do pass the hook.
+    "AOTInductor with freezing": Way(
+        aot_inductor, load_aot_inductor, unreached="(?!mm$).*", is_extended=True
+    ),
 }

@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import torch
-
 from conformance.models import random_input
 from conformance.ways import WAYS, differentiated
 
