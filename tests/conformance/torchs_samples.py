@@ -17,11 +17,11 @@ from torch.utils._pytree import tree_leaves
 
 # Of the entries in torch's tables. The first kind are the hooked operators' own.
 NEAREST = (
-    r"(add|b|badd|)mm|(add|)mv|matmul|nn.MultiheadAttention|nn.TransformerDecoderLayer"
+    r"(add|b|baddb|)mm|(add|)mv|matmul|nn.MultiheadAttention|nn.TransformerDecoderLayer"
     r"|nn.functional.(linear|conv[12]d|scaled_dot_product_attention)"
 )
 ALL = (
-    r".*(mm|mv|matmul|[lL]inear|[cC]onv|[aA]ttention|Transformer|RNN|LSTM|GRU).*"
+    r".*(mm|mv)|.*(matmul|[lL]inear|[cC]onv|[aA]ttention|Transformer|RNN|LSTM|GRU).*"
     r"|einsum|tensordot|inner|cov|corrcoef|cdist|matrix_exp|linalg.(multi_dot|matrix_power|pinv|qr)"
 )
 

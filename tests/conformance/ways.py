@@ -207,7 +207,7 @@ def load_aot_inductor(model, folder):
 INTO_OUT = (models.IntoOut, models.OthersIntoOut)
 NOT_IN_ONNX = (*INTO_OUT, models.Vectors, models.Activated, models.Quantized)
 # It gives each multiply an out=, and writes its own code for a matrix times a vector.
-NOT_IN_INDUCTOR = "(_int_|add|b|badd|)mm_?|addmv.*"
+NOT_IN_INDUCTOR = "(_int_|add|b|baddb|)mm_?|addmv.*"
 WAYS = {
     "eager": Way(within(torch.no_grad), unreached=BACKWARD),
     "inference mode": Way(within(torch.inference_mode), unreached=BACKWARD),
