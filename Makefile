@@ -8,6 +8,10 @@ PYTEST = $(BIN)/python -m pytest -n $$(($$(nproc) + 1)) --dist worksteal
 BUILDERS := scikit-build-core pybind11 setuptools-scm cmake ninja
 GPU_TESTERS := pytest pytest-timeout hypothesis
 NATIVE := $(shell find csrc systemd -type f) CMakeLists.txt pyproject.toml
+DECLARED = $(shell $(PYTHON) -c 'import tomllib; \
+  print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"])')
+TORCH = $(patsubst %,'%',$(filter torch%,$(DECLARED)))
+BESIDES_TORCH = $(patsubst %,'%',$(filter-out torch%,$(DECLARED)))
 CXX_FILES := $(shell find csrc tests benchmarks -name '*.h' -o -name '*.cpp' -o -name '*.c')
 
 # With a folder from `make wheels`, setting up fetches nothing.
@@ -52,9 +56,7 @@ FOR_PYTHON ?= 3.12
 wheels:
 	rm -rf wheels
 	$(PYTHON) -m pip download --quiet --only-binary :all: --python-version $(FOR_PYTHON) \
-	  --dest wheels $(BUILDERS) $(GPU_TESTERS) $$($(PYTHON) -c 'import tomllib; \
-	  listed = tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]; \
-	  print(*(each for each in listed if not each.startswith("torch")))')
+	  --dest wheels $(BUILDERS) $(GPU_TESTERS) $(BESIDES_TORCH)
 
 lint: setup $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -80,9 +82,14 @@ $(VENV)/.torch:
 	$(PIP) $(BUILDERS)
 	@touch $@
 
+# pip is never asked about a torch that is new enough, because it may put another in its place.
 $(VENV)/.built: $(VENV)/.torch $(NATIVE)
+	@$(BIN)/python -c 'import sys, torch; from packaging.requirements import Requirement; \
+	  sys.exit(not Requirement(sys.argv[1]).specifier.contains(str(torch.__version__), True))' \
+	  $(TORCH) || $(PIP) $(TORCH)
+	$(PIP) $(BESIDES_TORCH)
 	@echo "Building the native module (the first time takes a few minutes)"
-	PATH="$(abspath $(BIN)):$$PATH" $(PIP) --no-build-isolation --editable .
+	PATH="$(abspath $(BIN)):$$PATH" $(PIP) --no-deps --no-build-isolation --editable .
 	@touch $@
 
 $(VENV)/.tests: $(VENV)/.torch tests/requirements.txt

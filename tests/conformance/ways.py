@@ -154,7 +154,7 @@ def fx(model, example, folder):
 def load_fx(model, folder):
     import torch._higher_order_ops.triton_kernel_wrap  # which torch's unpickling forgets
 
-    return torch.load(folder / "graph.pt", weights_only=False)
+    return torch.no_grad()(torch.load(folder / "graph.pt", weights_only=False).forward)
 
 
 def compiled(model):
