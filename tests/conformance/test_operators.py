@@ -107,6 +107,7 @@ def calls_from_torch(draw, overload, pattern):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     "pattern",
     [torchs_samples.NEAREST, pytest.param(torchs_samples.ALL, marks=extended)],

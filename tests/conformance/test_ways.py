@@ -67,6 +67,8 @@ def inductors_cache(tmp_path, monkeypatch):
 
 def parameter_of(name, way):
     marks = [pytest.mark.slow] * bool(way.load) + [pytest.mark.extended] * way.is_extended
+    if name.startswith("jit.") and not hasattr(torch.jit, "trace"):
+        marks.append(pytest.mark.skip("this torch has removed TorchScript"))
     return pytest.param(name, marks=marks)
 
 
