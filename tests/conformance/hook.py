@@ -6,7 +6,7 @@ from collections import Counter
 import torch
 from torch._C import DispatchKey
 
-from tuned.hook import build, library
+from tuned.hook.binary import build, library
 from tuned.hook.statistics import REASONS
 from tuned.native.bridge import _native
 

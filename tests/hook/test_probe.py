@@ -7,9 +7,9 @@ import pytest
 import torch
 from support.programs import program, use_compiler
 
-from tuned.hook import build, library
-from tuned.hook.probe.outcomes import outcome_of
-from tuned.hook.probe.samples import Sample, samples_for
+from tuned.hook.binary import build, library
+from tuned.hook.binary.probe.outcomes import outcome_of
+from tuned.hook.binary.probe.samples import Sample, samples_for
 
 pytestmark = pytest.mark.slow
 
@@ -80,7 +80,7 @@ change("_int_mm", lambda a, b: os.abort())
 
 
 def test_a_probe_that_cannot_run_leaves_the_program_as_stock(site, unseen):
-    unseen("import sys\nsys.modules['tuned.hook.probe.samples'] = None")
+    unseen("import sys\nsys.modules['tuned.hook.binary.probe.samples'] = None")
     said = site.python(program("assert not tuned.enable(start_daemon=False)")).stderr
     assert "cannot check the hook against this torch" in said and "runs as stock" in said
     assert not list((site.folder / "cache").glob("*.so"))

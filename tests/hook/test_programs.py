@@ -242,7 +242,7 @@ def test_another_librarys_override_stays_in_charge_even_of_a_tuned_shape(site, h
 def test_a_fork_in_the_middle_of_enable_leaves_a_child_that_can_enable(site):
     source = """
         import signal, threading
-        from tuned.hook import build
+        from tuned.hook.binary import build
         loading, load = threading.Event(), build.load
         build.load = lambda: (loading.set(), time.sleep(1), load())[2]
         threading.Thread(target=tuned.enable, kwargs={"start_daemon": False}).start()

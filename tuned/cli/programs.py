@@ -46,7 +46,7 @@ def run(
 @commands.command()
 def build_hook(as_json: JsonFlag = False) -> None:
     """Compile the hook for the installed torch now, as when building an image."""
-    from tuned.hook import build
+    from tuned.hook.binary import build
 
     build.load(to_keep=True)
     path = build.library_path()

@@ -125,7 +125,7 @@ def _enable_beside() -> None:
 
     def begin(session: "Session") -> None:
         global _is_building
-        from tuned.hook import build
+        from tuned.hook.binary import build
 
         if build.library_path().exists():
             session.enable(None, start_daemon=True, in_order=False)
@@ -140,7 +140,7 @@ def _enable_beside() -> None:
 
 def _await_build() -> None:
     global _watcher
-    from tuned.hook import build
+    from tuned.hook.binary import build
     from tuned.hook.table import table
 
     def look(session: "Session") -> None:
@@ -168,7 +168,8 @@ def _await_build() -> None:
 
 
 def disable() -> None:
-    """Gives stock PyTorch back. Winners are kept for the next `enable`."""
+    """Sends every call to PyTorch's kernels again. The background thread and the wrapper around
+    checkpoints stay, and winners are kept for the next `enable`."""
     global _is_building
     with _starting if _is_building else contextlib.nullcontext():
         _is_building = False

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuned.errors import BadInput, TunedError
-from tuned.hook import build, checkpoints, library, notes, reproducible, threads
+from tuned.hook import checkpoints, notes, reproducible, threads
+from tuned.hook.binary import build, library
 from tuned.hook.exchange import EAGER_S, Exchange
 from tuned.hook.statistics import REASONS, Stats, Untuned
 from tuned.hook.table import tallies

@@ -1,5 +1,8 @@
 // The parameters of our attention. A plan's name spells all of them, and every plan computes every
 // call, forward and backward.
+//
+// On Zen 3, reading float32 keys in place and prefetching a cache by hand made no measurable
+// difference, so no plan offers them.
 #pragma once
 
 #include <optional>

@@ -9,6 +9,9 @@
 #include "ops/gemm/blocks.h"
 #include "ops/gemm/multiply.h"
 
+// On Zen 5 these made no measurable difference, so no plan offers them: other block sizes, dynamic
+// scheduling, non-temporal or paired prefetches, prefetching small matrices, a tile that loops over
+// the batch, and `quad` tiles that widen or take 32 rows.
 namespace gt {
 namespace {
 

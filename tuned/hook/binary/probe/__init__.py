@@ -57,7 +57,7 @@ def _probe_all_but(library: Path, differences: dict[str, str]) -> bool:
     """Adds what it finds. False if an overload ended the process."""
     try:
         done = subprocess.run(
-            launcher.helper_command("tuned.hook.probe", str(library), *differences),
+            launcher.helper_command("tuned.hook.binary.probe", str(library), *differences),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             env=launcher.helper_environment(),

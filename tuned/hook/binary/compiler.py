@@ -1,4 +1,4 @@
-"""Running the C++ compiler for the hook. `python -m tuned.hook.compiler FILE probe|known OPTION...`
+"""Running the C++ compiler for the hook. `python -m tuned.hook.binary.compiler FILE probe|known OPTION...`
 does it at the lowest priority, for a caller that hands down its turn.
 
 Ranks that start together take turns on a kernel lock, which a killed build cannot leave behind,
@@ -18,7 +18,7 @@ from pathlib import Path
 
 from tuned.connection import launcher
 from tuned.errors import TunedError
-from tuned.hook import probe
+from tuned.hook.binary import probe
 from tuned.machine.files import file_stamp
 from tuned.results import digest
 

@@ -13,7 +13,7 @@ import torch
 
 from tuned.connection import launcher
 from tuned.errors import TunedError
-from tuned.hook import compiler, library, probe
+from tuned.hook.binary import compiler, library, probe
 from tuned.hook.warn import warn_once
 from tuned.machine import paths
 from tuned.native import gpus
@@ -91,7 +91,7 @@ def beside_the_program() -> Iterator[bool]:
                 _announce(", beside the program")
                 arguments = [str(path), "probe" if _needs_probe() else "known", *_options()]
                 builder = subprocess.Popen(
-                    launcher.helper_command("tuned.hook.compiler", *arguments),
+                    launcher.helper_command("tuned.hook.binary.compiler", *arguments),
                     **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL),  # type: ignore[call-overload]
                     pass_fds=(lock,),
                     process_group=0,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from tuned.hook.probe.samples import Sample
+from tuned.hook.binary.probe.samples import Sample
 
 _SLACK = {torch.bfloat16: 0.05, torch.float16: 0.01}
 _WIDE_SLACK = 1e-3

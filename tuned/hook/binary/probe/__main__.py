@@ -1,4 +1,4 @@
-"""`python -m tuned.hook.probe LIBRARY LEFT_OUT...` prints a `Step` on each line."""
+"""`python -m tuned.hook.binary.probe LIBRARY LEFT_OUT...` prints a `Step` on each line."""
 
 import ctypes
 import resource
@@ -7,10 +7,10 @@ import sys
 import msgspec
 import torch
 
-from tuned.hook import library
-from tuned.hook.probe import Step
-from tuned.hook.probe.outcomes import Outcome, outcome_of
-from tuned.hook.probe.samples import Sample, samples_for
+from tuned.hook.binary import library
+from tuned.hook.binary.probe import Step
+from tuned.hook.binary.probe.outcomes import Outcome, outcome_of
+from tuned.hook.binary.probe.samples import Sample, samples_for
 from tuned.hook.table import miss_of, table, tallies
 from tuned.native.bridge import _native, native_of
 from tuned.protocol import Rule
