@@ -1,5 +1,7 @@
-"""Running the C++ compiler for the hook. `python -m tuned.hook.binary.compiler FILE probe|known OPTION...`
-does it at the lowest priority, for a caller that hands down its turn.
+"""Running the C++ compiler for the hook.
+
+`python -m tuned.hook.binary.compiler FILE probe|known OPTION...` does it at the lowest priority,
+for a caller that hands down its turn.
 
 Ranks that start together take turns on a kernel lock, which a killed build cannot leave behind,
 and the library appears under its name only when it is whole, and has been probed if it must be.
