@@ -5,12 +5,12 @@ from conformance import layouts
 from conformance.calls import Call
 
 
-def plain_form(overload):
+def base_form(overload):
     return overload.removesuffix(".out").removesuffix("_")
 
 
 def as_overload(draw, call, overload):
-    """`call` is of the plain form, and the hook is off."""
+    """`call` is of the base form, and the hook is off."""
     if overload == call.overload:
         return call
     try:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import torch
 from conformance.calls import Call, memory_of
-from conformance.forms import as_overload, plain_form
+from conformance.forms import as_overload, base_form
 from conformance.layouts import broadcastable, dense, put_special, size, tensor
 
 NARROW = (torch.float32, torch.bfloat16, torch.float16)
@@ -146,7 +146,7 @@ OPERATORS = {
 
 def random_calls(draw, overload, count):
     """The hook is off."""
-    operator = OPERATORS[plain_form(overload)]
+    operator = OPERATORS[base_form(overload)]
     for index in range(count):
         args, kwargs = operator.arguments(draw, operator.dtypes[index % len(operator.dtypes)])
         place = draw.choice([i for i, each in enumerate(args) if torch.is_tensor(each)])
@@ -154,7 +154,7 @@ def random_calls(draw, overload, count):
             put_special(draw, args[place])
         elif luck < 0.3:
             args[place] = spoiled(draw, args[place], operator.checks_sizes)
-        yield as_overload(draw, Call(plain_form(overload), tuple(args), kwargs), overload)
+        yield as_overload(draw, Call(base_form(overload), tuple(args), kwargs), overload)
 
 
 def spoiled(draw, good, may_resize):

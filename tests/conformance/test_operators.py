@@ -7,7 +7,7 @@ import pytest
 from conformance import torchs_samples
 from conformance.agreement import difference
 from conformance.calls import Call, Outcome, outcome_of
-from conformance.forms import as_overload, plain_form
+from conformance.forms import as_overload, base_form
 from conformance.hook import OVERLOADS, bypassed
 from conformance.random_samples import ATTENTION, FLOATS, OPERATORS, random_calls
 from support.winners import forget_winners, give_winners, hooked, ours_among
@@ -70,7 +70,7 @@ def types_of(calls):
 
 
 def test_the_hook_and_the_suite_have_the_same_operators():
-    assert {plain_form(overload) for overload in OVERLOADS} == set(OPERATORS)
+    assert {base_form(overload) for overload in OVERLOADS} == set(OPERATORS)
 
 
 @every_overload
@@ -95,12 +95,12 @@ def test_random_layouts_in_the_reproducible_mode(overload):
 
 
 def calls_from_torch(draw, overload, pattern):
-    plain = plain_form(overload)
+    base = base_form(overload)
     for dtype in FLOATS:
         found = torchs_samples.torchs_calls(pattern, dtype)
-        if overload != plain:
+        if overload != base:
             yield from found.get(overload, ())
-        for call in found.get(plain, ()):
+        for call in found.get(base, ()):
             yield as_overload(draw, call, overload)
         for call in found["addmm"] if overload == "_addmm_activation" else ():
             yield Call(overload, call.args, call.kwargs | {"use_gelu": draw.random() < 0.5})
@@ -119,7 +119,7 @@ def test_torchs_own_samples(pattern, subtests):
         with subtests.test(overload):
             draw = random.Random(overload)
             calls = list(calls_from_torch(draw, overload, pattern))
-            if calls or plain_form(overload) not in WITHOUT_TORCHS_SAMPLES:
+            if calls or base_form(overload) not in WITHOUT_TORCHS_SAMPLES:
                 taken, _ = check(calls, draw)
                 assert len(taken) >= 10
-                assert types_of(taken) >= set(OPERATORS[plain_form(overload)].dtypes)
+                assert types_of(taken) >= set(OPERATORS[base_form(overload)].dtypes)

@@ -67,7 +67,7 @@ def autocast(dtype):
 
 
 def vmap(model, example, folder):
-    # Once over the input, and once beside it, so that the operators see plain tensors too.
+    # Once over the input, and once beside it, so that the operators see ordinary tensors too.
     return lambda x: [
         *torch.func.vmap(model)(torch.stack([x, -2 * x])),
         *torch.func.vmap(lambda scale: [scale * each for each in model(x)])(torch.ones(2)),

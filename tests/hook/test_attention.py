@@ -112,25 +112,6 @@ def test_random_calls_and_their_gradients(
         assert_as_accurate(*triple, least_size=size if dtype == torch.float32 else size**0.5)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_torchs_own_samples(dtype):
-    from torch.testing._internal.common_methods_invocations import op_db
-
-    (op,) = (op for op in op_db if op.name == "nn.functional.scaled_dot_product_attention")
-    ran = 0
-    for sample in op.sample_inputs("cpu", dtype):
-
-        def call(sample=sample):
-            return attend(sample.input, *sample.args, **sample.kwargs | {"dropout_p": 0})
-
-        got, _ = with_winners(call)
-        exact = exactly(lambda wide=sample.transform(widened): call(wide))  # noqa: B008
-        assert_as_accurate(got, stock(call), exact)
-        ran += attention_calls()
-    assert ran >= 4
-
-
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("m", [1, 40])
 def test_either_sides_forward_serves_the_others_backward(dtype, m):
@@ -318,12 +299,3 @@ def test_multihead_attention_with_padding(dtype):
     exact = exactly(lambda: call(copy.deepcopy(layer).double(), x.double()))
     for triple in zip(got, stock(call), exact, strict=True):
         assert_as_accurate(*triple)
-
-
-@pytest.mark.slow
-def test_torch_compiles_external_calls(tmp_path, monkeypatch):
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
-    inputs, compiled = laid_out("fused", torch.float32, 2, 4, 4, 20, 20, 16), torch.compile(attend)
-    got, ran = with_winners(lambda: compiled(*inputs, is_causal=True))
-    torch.testing.assert_close(got, stock(lambda: attend(*inputs, is_causal=True)))
-    assert ran == 1

@@ -30,26 +30,6 @@ def hook():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_torchs_own_samples(dtype):
-    from torch.testing._internal.common_methods_invocations import op_db
-
-    names = {"mm", "addmm", "bmm", "baddbmm", "matmul", "nn.functional.linear", "einsum"}
-    ran = dict.fromkeys(names, 0)
-    for op in (op for op in op_db if op.name in names):
-        for sample in op.sample_inputs("cpu", dtype):
-
-            def call(op=op, sample=sample):
-                return op(sample.input, *sample.args, **sample.kwargs)
-
-            wide = sample.transform(lambda t: t.double() if torch.is_tensor(t) else t)
-            got, count = with_winners(call)
-            assert_as_accurate(got, stock(call), stock(lambda op=op, s=wide: call(op, s)))
-            ran[op.name] += count
-    assert all(ran.values()), ran
-
-
-@pytest.mark.slow
 @settings(max_examples=250)
 @given(
     problems(least=1, most=40),
@@ -86,20 +66,6 @@ def test_random_views_scalars_and_special_values(problem, form, scalars, special
     assert_as_accurate(got, stock(lambda: call(dtype)), stock(lambda: call(torch.float64)))
     passed_on = sum(tuned.stats().bypassed[reason] for reason in ("layout", "overlap"))
     assert (ran, passed_on) in ((1, 0), (0, 2))
-
-
-def test_every_overload_runs_a_tuned_kernel():
-    a, b, c = torch.randn(2, 5, 7), torch.randn(2, 7, 6), torch.randn(2, 5, 6)
-    calls = []
-    for x, y, z, plain, adding in ((a[0], b[0], c[0], "mm", "addmm"), (a, b, c, "bmm", "baddbmm")):
-        for name, operands in ((plain, (x, y)), (adding, (z, x, y))):
-            calls.append(functools.partial(getattr(torch, name), *operands))
-            calls.append(lambda call=calls[-1], z=z: call(out=z.clone()))
-        calls.append(lambda n=f"{adding}_", x=x, y=y, z=z: getattr(z.clone(), n)(x, y))
-    for call in calls:
-        got, ran = with_winners(call)
-        assert ran == 1
-        torch.testing.assert_close(got, stock(call))
 
 
 def test_a_long_sum_is_as_accurate_as_a_blocked_one():
@@ -148,14 +114,6 @@ def test_an_encoder_layers_fast_path_runs_tuned_kernels_throughout(activation):
     assert ran == 6  # two for the attention, and four layers of weights
     wrong = functools.partial(torch._addmm_activation, torch.ones(3), *torch.ones(2, 3, 4))
     assert outcome_of(wrong) == stock(lambda: outcome_of(wrong))
-
-
-def test_autocast():
-    layer, x = torch.nn.Linear(32, 48), torch.randn(5, 32)
-    with torch.autocast("cpu"), torch.no_grad():
-        got, ran = with_winners(lambda: layer(x))
-        torch.testing.assert_close(got, stock(lambda: layer(x)))
-    assert (got.dtype, ran) == (torch.bfloat16, 1)
 
 
 @pytest.mark.slow

@@ -141,7 +141,7 @@ def _traced(call: Call) -> Call:
 
 def _sample(name: str, seed: int) -> Sample:
     call, made = _maker_of(name)(_Maker(seed), name)
-    if seed % _TRACED_EVERY == 0:
+    if seed % _TRACED_EVERY == 0 and hasattr(torch.jit, "trace"):  # torch 2.16 has none
         call = _traced(call)
     elif seed % _MISTAKEN_EVERY == 0 and "attention" not in name:  # which checks too little
         made[1] = made[1].double()
