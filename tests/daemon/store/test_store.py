@@ -7,6 +7,7 @@ import resource
 import shutil
 import sqlite3
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import psutil
@@ -201,3 +202,18 @@ def test_dropping_one_writes_outcome_does_not_disturb_the_next(store):
     outcomes = [write([("first",)])]
     write([(DropsIt(),), ("third",)])
     assert store.database.read("SELECT id FROM jobs") == [("first",), ("second",), ("third",)]
+
+
+def test_a_job_is_not_listed_until_it_would_outlast_a_kill(site):
+    site.serve()
+    with (
+        ThreadPoolExecutor() as pool,
+        contextlib.closing(sqlite3.connect(site.state / "store.sqlite")) as db,
+    ):
+        db.execute("BEGIN IMMEDIATE")
+        submitted = pool.submit(site.client().submit, [Problem.mm(3, 5, 7)])
+        until(lambda: (queue := site.health().queue).queued + queue.running)
+        assert site.client().jobs() == []
+        db.rollback()
+        (job,) = submitted.result()
+    assert [each.id for each in site.client().jobs()] == [job.id]

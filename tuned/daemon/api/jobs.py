@@ -96,6 +96,8 @@ async def save(service: Service, tickets: list[Ticket], known: set[Ticket]) -> N
         for ticket in set(tickets) - known:
             _end(service, ticket, ticket.task.unfinished("failed", str(error), error.code))
         raise
+    for ticket in tickets:
+        ticket.is_stored = True
 
 
 async def submit(service: Service, tasks: list[Task], caller: Caller) -> list[Job]:

@@ -104,10 +104,10 @@ class Routes:
         self._stop = stop
 
     def table(self) -> list[web.RouteDef]:
-        store, tickets = self._service.store, self._service.scheduler.tickets
+        store, scheduler = self._service.store, self._service.scheduler
         return [
             web.post("/v1/jobs", self.submit),
-            web.get("/v1/jobs", _shown(lambda: protocol.Jobs([each.job for each in tickets]))),
+            web.get("/v1/jobs", _shown(lambda: protocol.Jobs(scheduler.stored_jobs()))),
             web.get("/v1/jobs/{id}", self.job),
             web.delete("/v1/jobs/{id}", self.cancel),
             web.post("/v1/tune", self.tune),

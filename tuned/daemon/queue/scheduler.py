@@ -33,6 +33,7 @@ class Ticket:
     result: Result | None = None
     detached: bool = False
     """Whether it goes on when nobody waits."""
+    is_stored: bool = False
     needs: tuple[int, float | None] | None = None
     """Its bytes, and the seconds that verifying would take, once they have been worked out."""
     waiters: list[Callable[[], object]] = field(default_factory=list)
@@ -57,6 +58,10 @@ class Scheduler:
     @property
     def tickets(self) -> Collection[Ticket]:
         return self._by_id.values()
+
+    def stored_jobs(self) -> list[Job]:
+        """A kill would lose the id of any other: one that is still being written, or a revisit."""
+        return [ticket.job for ticket in self.tickets if ticket.is_stored]
 
     def get(self, job_id: str) -> Ticket | None:
         return self._by_id.get(job_id)
@@ -88,7 +93,7 @@ class Scheduler:
             shared.purpose = shared.purpose.joined(task.purpose)
             shared.call_s = task.call_s or shared.call_s
             return ticket
-        ticket = Ticket(task, now, job_id) if job_id else Ticket(task, now)
+        ticket = Ticket(task, now, job_id, is_stored=True) if job_id else Ticket(task, now)
         self._by_identity[task.identity] = self._by_id[ticket.id] = ticket
         self._owned[task.owner] += 1
         return ticket
