@@ -1,6 +1,7 @@
 #include <pthread.h>
 
 #include <mutex>
+#include <utility>
 
 #include "bindings/bindings.h"
 #include "common/scratch.h"
@@ -170,6 +171,7 @@ void bind_routing(py::module_& module) {
   module.def("untuned_shapes", untuned_shapes, NoGil());
   module.def("generation", generation);
   module.def("use_generation", use_generation);
+  module.def("pause_trials", [](bool paused) { return std::exchange(trials_paused, paused); });
   module.def("stop_trials", stop_trials, alone);
   module.def("take_verdicts", take_verdicts, "most"_a, "figures_too"_a, alone);
   module.def("most_scratch_bytes", most_scratch_bytes);

@@ -131,8 +131,10 @@ void hold(Route& route, const Problem& call) {
 Route find(const Problem& call, Mode mode, bool deterministic) {
   Route route = look_up(call, mode, deterministic);
   if (!route.may_be_tried) return route;
-  if (deterministic || generation_in_use != kLatest || route.slot->held) {
+  if (deterministic || route.slot->held || (generation_in_use != kLatest && !trials_paused)) {
     hold(route, call);
+  } else if (trials_paused) {
+    route.on_trial = route.may_give_way = false;
   } else if (route.on_trial) {
     route.on_trial = route.rule->trial->is_due();
   }

@@ -63,6 +63,10 @@ Index generation();
 // Returns what the thread had asked for before, which at first is kLatest.
 Index use_generation(Index generation);
 
+// While set, this thread's calls run the kernels in use, and take no part in trials. Those go on
+// afterwards, even for calls that have used an earlier generation.
+inline thread_local bool trials_paused = false;
+
 // From here on, every shape keeps the kernel that it has.
 void stop_trials();
 inline std::atomic<bool> trials_stopped{false};

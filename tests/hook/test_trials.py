@@ -121,6 +121,30 @@ def test_no_trial_changes_bits_that_must_stay(site, on_trial, guard):
     assert site.python(program(source)).stdout == f"{GUARDS[guard]}\n"
 
 
+@pytest.mark.parametrize(
+    "check",
+    [
+        "torch.jit.trace(compared, leaf, check_inputs=[(leaf,)] * 9); del tried[0]",
+        "torch.autograd.gradcheck(compared, torch.ones(9).double().requires_grad_())",
+    ],
+)
+def test_trials_pause_while_pytorch_compares_two_runs(site, on_trial, check):
+    source = f"""
+        leaf, tried = torch.ones(1), []
+        def compared(x):
+            before = tuned.stats().tuned_calls
+            a @ b
+            tried.append(tuned.stats().tuned_calls > before)
+            return x * 2
+        tuned.enable()
+        until(tuned.hook._session._synced.is_set)
+        {check}
+        assert len(tried) >= 9 and not any(tried), tried
+        assert any([is_tuned() for _ in range(30)])
+    """
+    site.python(program(source))
+
+
 def test_a_program_that_cannot_judge_gets_a_timed_winner_instead(site, on_trial):
     site.configure(background={"patience_s": 0})
     source = """

@@ -168,8 +168,8 @@ def _await_build() -> None:
 
 
 def disable() -> None:
-    """Sends every call to PyTorch's kernels again. The background thread and the wrapper around
-    checkpoints stay, and winners are kept for the next `enable`."""
+    """Sends every call to PyTorch's kernels again. The background thread and the wrappers in
+    checkpoints.py stay, and winners are kept for the next `enable`."""
     global _is_building
     with _starting if _is_building else contextlib.nullcontext():
         _is_building = False

@@ -1,12 +1,13 @@
-"""Making torch.utils.checkpoint recompute with the kernels of its forward pass.
+"""Keeping kernels still where PyTorch computes something twice and needs the same bits.
 
-A winner that arrived in between would change the bits, and with them a gradient, or which experts a
-token goes to. torch carries the random state and autocast across in the same way, but offers no
-place to add to that. So this wraps what `checkpoint` looks up at each call, which also reaches a
-`checkpoint` that was imported earlier.
+torch.utils.checkpoint recomputes with the kernels of its forward pass. A winner that arrived in
+between would change the bits, and with them a gradient, or which experts a token goes to. torch
+carries the random state and autocast across in the same way, but offers no place to add to that. So
+this wraps what `checkpoint` looks up at each call, even if it was imported earlier.
 """
 
 import contextlib
+import sys
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
@@ -18,6 +19,8 @@ _GENERATORS = (  # torch 2.14's, and that of earlier versions
     "_checkpoint_without_reentrant_generator_impl",
     "_checkpoint_without_reentrant_generator",
 )
+_CHECKS = {"torch.jit._trace": "_check_trace", "torch.autograd.gradcheck": "_gradcheck_helper"}
+"""These compare two runs, and would report a change of kernel as a fault of the user's."""
 
 
 @contextlib.contextmanager
@@ -39,7 +42,21 @@ def _with_todays_rules(function: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
+@contextlib.contextmanager
+def _with_steady_kernels() -> Iterator[None]:
+    before = _native.pause_trials(True)
+    try:
+        with _rules_as_of(_native.generation()):
+            yield
+    finally:
+        _native.pause_trials(before)
+
+
 def install() -> None:
+    for home, check in _CHECKS.items():
+        if function := getattr(sys.modules.get(home), check, None):
+            setattr(sys.modules[home], check, _with_steady_kernels()(function))
+
     module: Any = torch.utils.checkpoint
     reentrant = module.CheckpointFunction
 
