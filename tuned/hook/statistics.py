@@ -50,6 +50,8 @@ class Stats(msgspec.Struct, frozen=True):
     """Its winners are a file's, so nothing is to come, and the default is not timed beside them."""
     unfit: list[str] = []
     """Where that file does not fit the program, and what to do."""
+    is_saving_measured: bool = False
+    """If not, `saved_s` says nothing, and is to be shown as "not measured"."""
 
     @classmethod
     def total(cls, parts: Sequence["Stats"]) -> "Stats":
@@ -65,6 +67,7 @@ class Stats(msgspec.Struct, frozen=True):
         counting = [p for p in parts if p.tuned_calls + p.default_calls or p.mismatch]
         pinned = bool(parts) and all(part.pinned for part in counting or parts)
         sums = set(cls.__struct_fields__) - {"bypassed", "untuned", "mismatch", "pinned", "unfit"}
+        sums.remove("is_saving_measured")
         return cls(
             **{name: sum(getattr(part, name) for part in counting) for name in sums},
             bypassed=dict(bypassed),
@@ -72,6 +75,7 @@ class Stats(msgspec.Struct, frozen=True):
             mismatch=list(dict.fromkeys(line for part in parts for line in part.mismatch)),
             pinned=pinned,
             unfit=unfit,
+            is_saving_measured=any(part.is_saving_measured for part in counting),
         )
 
     def _saving(self) -> str:
