@@ -14,6 +14,7 @@ _RUN_FLAGS = {
     "--tune": "tune",
     "--freeze": "freeze",
     "--reproducible": "reproducible",
+    "--audit": "audit",
 }
 
 

@@ -9,6 +9,7 @@ from tuned.cli.output import JsonFlag, answer
 from tuned.cli.run import carry_out
 from tuned.errors import BadInput
 from tuned.formats import bundles
+from tuned.machine import switches
 
 commands = typer.Typer()
 
@@ -34,13 +35,16 @@ def run(
             "--reproducible", help="Give the same bits at any batch size and thread count."
         ),
     ] = False,
+    audit: Annotated[
+        bool, typer.Option("--audit", help="Check every tuned call's output, not a sample of them.")
+    ] = False,
 ) -> None:
     """Run a Python program, unchanged, with the hook on. The summary goes to stderr."""
     if results and tune:
         raise BadInput("--results uses no daemon, so nothing can be tuned: leave out --tune")
-    if results:
+    if results and not switches.is_disabled():
         bundles.read(results)  # a bad file must stop the run, not leave it unpinned
-    raise typer.Exit(carry_out(command, results, quiet, as_json, tune, freeze, reproducible))
+    raise typer.Exit(carry_out(command, results, quiet, as_json, tune, freeze, reproducible, audit))
 
 
 @commands.command()

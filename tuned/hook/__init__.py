@@ -15,6 +15,7 @@ from tuned.errors import BadInput, TunedError
 from tuned.hook import notes, threads
 from tuned.hook.statistics import Stats
 from tuned.hook.warn import warn_once
+from tuned.machine import switches
 
 if TYPE_CHECKING:
     from tuned.hook.session import Session
@@ -63,8 +64,8 @@ def enable(
     """Makes this process's matrix multiplies use tuned kernels, and reports the untuned ones.
 
     With `results`, a file from `gemm-tuned export` is applied instead, and no daemon is used.
-    Returns False, after one warning, where the hook cannot be built, and raises for a `results`
-    file that cannot be read.
+    Returns False, after one warning, where the hook cannot be built or GEMM_TUNED_DISABLE is set,
+    and raises for a `results` file that cannot be read.
 
     With `reproducible`, a row's bits on the CPU depend neither on the batch, nor on the threads,
     nor on tuning, and TunedError is raised if that cannot be had. Unless it is given, the mode
@@ -76,6 +77,8 @@ def enable(
         if reproducible is None:
             is_asked_for = bool(os.environ.get("GEMM_TUNED_RUN_REPRODUCIBLE"))
             reproducible = is_asked_for or bool(_session and _session.is_reproducible)
+        if switches.is_disabled():
+            return _stay_stock(reproducible)
         if not reproducible:
             return _guarded(
                 lambda session: session.enable(results, start_daemon, False), results is not None
@@ -90,6 +93,18 @@ def enable(
             ) from error
         _unavailable = False
         return True
+
+
+def _stay_stock(reproducible: bool) -> bool:
+    if reproducible:
+        raise TunedError(
+            f"the reproducible mode cannot be used while {switches.DISABLE} is set: unset that, "
+            "or do without the mode",
+            "not_reproducible",
+        )
+    disable()
+    warn_once(f"{switches.DISABLE} is set, so the program runs as stock PyTorch.")
+    return False
 
 
 def _the_session() -> "Session":
@@ -183,6 +198,8 @@ def wait(timeout: float | None = None) -> bool:
     False on time-out, if some shape could not be tuned, and at once if nothing can be tuned for
     this process. Without a time limit, False once no daemon has answered for a minute.
     """
+    if switches.is_disabled():
+        return False
     if _is_building and _watcher:
         warn_once(
             "the hook is still being built, so wait() has no shapes to tune yet. Call "
@@ -195,6 +212,10 @@ def wait(timeout: float | None = None) -> bool:
 
 def freeze() -> None:
     """No kernel changes from here on. Misses are still reported, for the next run."""
+    if switches.is_disabled() and _session is None:
+        return
+    import torch  # noqa: F401 - this import may enable the hook, which needs the next one whole
+
     from tuned.hook.table import table
 
     table.freeze()

@@ -16,6 +16,7 @@ from tuned.connection import launcher
 from tuned.connection.transport import Transport, client_socket
 from tuned.errors import TunedError
 from tuned.hook import notes
+from tuned.machine import switches
 from tuned.protocol import Miss, Rule, Sync, Synced
 from tuned.results import Environment, Mode, subject_of
 
@@ -35,6 +36,8 @@ class Outcome(NamedTuple):
 
 def obstacles(folder: Path) -> list[str]:
     """Why the notes do not hold every shape that the program used."""
+    if switches.is_disabled():
+        return [f"{switches.DISABLE} is set, so the hook was never loaded. Unset it"]
     if (known := notes.obstacles(folder)) or any(folder.glob(f"*{notes.WANTED}")):
         return known
     if (folder / notes.SAW_TORCH).exists():

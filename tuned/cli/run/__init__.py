@@ -7,6 +7,8 @@ import tempfile
 from pathlib import Path
 
 from tuned.cli.run.relay import Program
+from tuned.errors import BadInput
+from tuned.machine import switches
 
 
 def _tune_afterwards(folder: Path, quiet: bool) -> bool:
@@ -53,8 +55,15 @@ def carry_out(
     tune: bool = False,
     freeze: bool = False,
     reproducible: bool = False,
+    audit: bool = False,
 ) -> int:
     """Returns the exit status."""
+    is_disabled = switches.is_disabled()
+    if is_disabled and reproducible:
+        raise BadInput(
+            f"--reproducible cannot work while {switches.DISABLE} is set: unset that, or leave "
+            "the flag out"
+        )
     startup = str(Path(__file__).parents[2] / "hook" / "startup")
     with tempfile.TemporaryDirectory(prefix="gemm-tuned-", ignore_cleanup_errors=True) as folder:
         environment = os.environ | {
@@ -65,6 +74,8 @@ def carry_out(
             "GEMM_TUNED_RUN_FREEZE": "1" if freeze else "",
             "GEMM_TUNED_RUN_REPRODUCIBLE": "1" if reproducible else "",
         }
+        if audit:
+            environment["GEMM_TUNED_RUN_AUDIT"] = "1"
         try:
             program = Program(command, environment)
         except OSError as error:
@@ -77,6 +88,8 @@ def carry_out(
         status = program.wait()
         summary = "" if quiet else summary_of(Path(folder), as_json)
         if summary and not as_json:
+            if is_disabled:
+                summary = f"gemm-tuned: the program ran as stock PyTorch, by {switches.DISABLE}"
             print(summary, file=sys.stderr, flush=True)
         if tune and status == 0:
             try:

@@ -21,7 +21,7 @@ def _note(name: str, text: str = "") -> None:
 
 def _start_daemon() -> None:
     """Importing torch leaves time, and cores, for that."""
-    if os.environ.get("GEMM_TUNED_RUN_RESULTS"):
+    if _is_disabled or os.environ.get("GEMM_TUNED_RUN_RESULTS"):
         return
     try:
         from tuned.connection import launcher
@@ -92,7 +92,11 @@ def _run_the_one_we_hide() -> None:
         spec.loader.exec_module(module)
 
 
-if os.environ.get("GEMM_TUNED_RUN"):
+_NO = ("", "0", "false", "no", "off", "n", "f")
+_is_disabled = os.environ.get("GEMM_TUNED_DISABLE", "").strip().lower() not in _NO
+if os.environ.get("GEMM_TUNED_RUN") and (
+    not _is_disabled or os.environ.get("GEMM_TUNED_RUN_REPRODUCIBLE")
+):
     _note("saw-python")
     sys.meta_path.insert(0, _AfterTorch())
 _run_the_one_we_hide()

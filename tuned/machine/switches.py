@@ -1,0 +1,22 @@
+"""The variables that turn gemm-tuned on and off for a whole process.
+
+hook/startup repeats these words, since it may be unable to import them.
+"""
+
+import os
+
+ENABLE = "GEMM_TUNED_ENABLE"
+DISABLE = "GEMM_TUNED_DISABLE"
+_YES = ("1", "true", "yes", "on", "y", "t")
+_NO = ("", "0", "false", "no", "off", "n", "f")
+
+
+def value_of(variable: str) -> bool | None:
+    """None if it says neither yes nor no."""
+    word = os.environ.get(variable, "").strip().lower()
+    return True if word in _YES else False if word in _NO else None
+
+
+def is_disabled() -> bool:
+    """A misspelt value stops us too: stock PyTorch is the safe side."""
+    return value_of(DISABLE) is not False
