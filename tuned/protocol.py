@@ -310,6 +310,22 @@ class Judged(_Request):
     live: Live
 
 
+PLAIN = "plain"
+"""The name of the reproducible mode's plain kernel, in a program."""
+
+
+class WrongOutput(_Request, frozen=True):
+    """A call that a program's audit has caught. It holds no value of any tensor."""
+
+    kernel: Annotated[str, msgspec.Meta(max_length=300, pattern=r"\A[^\x00-\x1f\x7f-\x9f]+\Z")]
+    problem: Problem | None = None
+    """None if its strides cannot be described."""
+    mode: Mode = Mode()
+
+    def __str__(self) -> str:
+        return f"the kernel {self.kernel} gave a wrong output for {self.problem or 'a call'}"
+
+
 Reason = Literal[  # in the order of Bypass in csrc/common/call.h
     "untuned",
     "default_wins",
@@ -327,6 +343,8 @@ Reason = Literal[  # in the order of Bypass in csrc/common/call.h
     "overridden",
     "not_finite",
     "no_fixed_order",
+    "paused",
+    "dropped",
 ]
 
 

@@ -68,25 +68,61 @@ void bind_trial(py::module_& module) {
 }
 
 // A call may come on any thread, with any locks held, so it must not wait for the GIL. Python runs
-// `tell` on its main thread, as soon as that gets back to it.
-void tell_of_first_uncovered(py::function tell) {
-  static py::handle function;
-  static const char* name = nullptr;
-  static Bypass reason{};
-  function = tell.release();
-  on_first_uncovered = [](const char* its_name, Bypass its_reason) {
-    name = its_name;
-    reason = its_reason;
-    if (Py_IsInitialized() == 0) return;
-    Py_AddPendingCall(
-        [](void* /*nothing*/) {
-          PyObject* const result =
-              PyObject_CallFunction(function.ptr(), "si", name, static_cast<int>(reason));
-          Py_XDECREF(result);
-          return result != nullptr ? 0 : -1;
-        },
-        nullptr);
-  };
+// `call` on its main thread, as soon as that gets back to it.
+template <PyObject* (*kCall)()>
+void call_soon() {
+  if (Py_IsInitialized() == 0) return;
+  Py_AddPendingCall(
+      [](void* /*nothing*/) {
+        PyObject* const result = kCall();
+        Py_XDECREF(result);
+        return result != nullptr ? 0 : -1;
+      },
+      nullptr);
+}
+
+struct FirstUncovered {
+  static inline py::handle function;
+  static inline const char* name = nullptr;
+  static inline Bypass reason{};
+
+  static PyObject* call() {
+    return PyObject_CallFunction(function.ptr(), "si", name, static_cast<int>(reason));
+  }
+
+  static void listen(py::function tell) {
+    function = tell.release();
+    on_first_uncovered = [](const char* its_name, Bypass its_reason) {
+      name = its_name;
+      reason = its_reason;
+      call_soon<call>();
+    };
+  }
+};
+
+struct EachWrongOutput {
+  static inline py::handle function;
+
+  static PyObject* call() { return PyObject_CallNoArgs(function.ptr()); }
+
+  static void listen(py::function tell) {
+    function = tell.release();
+    on_wrong_output = call_soon<call>;
+  }
+};
+
+void bind_audit(py::module_& module) {
+  py::class_<WrongOutput>(module, "WrongOutput")
+      .def_readonly("kernel", &WrongOutput::kernel)
+      .def_readonly("problem", &WrongOutput::problem)
+      .def_readonly("mode", &WrongOutput::mode);
+  module.def("wrong_outputs", wrong_outputs);
+  module.def("on_wrong_output", EachWrongOutput::listen);
+  module.def("audit_every_call", [](bool every) { audits_every_call = every; });
+  module.def("audit_totals", [] {
+    const AuditTotals totals = audit_totals();
+    return std::tuple{totals.calls, totals.seconds, totals.largest_error};
+  });
 }
 
 }  // namespace
@@ -152,7 +188,8 @@ void bind_routing(py::module_& module) {
     return reinterpret_cast<std::uintptr_t>(&router_api(reproducible));
   });
   module.def("uncovered_calls", [] { return uncovered_calls.load(); });
-  module.def("on_first_uncovered", tell_of_first_uncovered);
+  module.def("on_first_uncovered", FirstUncovered::listen);
+  bind_audit(module);
   const py::call_guard<OneAtATime> alone;
   // A staged rule is known by its address.
   module.def(
@@ -172,6 +209,7 @@ void bind_routing(py::module_& module) {
   module.def("generation", generation);
   module.def("use_generation", use_generation);
   module.def("pause_trials", [](bool paused) { return std::exchange(trials_paused, paused); });
+  module.def("set_paused", set_paused, alone);
   module.def("stop_trials", stop_trials, alone);
   module.def("take_verdicts", take_verdicts, "most"_a, "figures_too"_a, alone);
   module.def("most_scratch_bytes", most_scratch_bytes);

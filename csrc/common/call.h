@@ -38,6 +38,8 @@ enum class Bypass : std::uint8_t {
   overridden,  // another library had replaced the operator, maybe for its results
   not_finite,  // attention, or a multiply by int4 weights, met an infinity or a NaN
   no_fixed_order,  // the reproducible mode has none for this operator, or for a GPU
+  paused,          // by `gemm-tuned pause`
+  dropped,         // its kernel has given a wrong output in this process
   count
 };
 

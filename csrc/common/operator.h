@@ -9,6 +9,7 @@
 
 #include "common/backend.h"
 #include "common/call.h"
+#include "common/spots.h"
 
 namespace gt {
 
@@ -137,6 +138,15 @@ class Operator {
   // Reads the inputs. Later calls may pass other operands with the same values.
   [[nodiscard]] virtual std::unique_ptr<Reference> reference_for(const Problem& problem) const = 0;
   virtual void add_backends(const std::vector<Library>& libraries, BackendList& to) const = 0;
+
+  // For the audit. The first of a kernel's calls with each signature is audited, so that is a hash
+  // of all that may send a kernel down another path, except for values.
+  [[nodiscard]] virtual std::uint64_t signature_of(const Problem& call) const = 0;
+  // Reads the inputs, and none of the outputs.
+  virtual void add_spots(const Problem& call, Spots& spots) const = 0;
+  [[nodiscard]] virtual std::optional<Overwritten> overwritten(const Problem& /*call*/) const {
+    return std::nullopt;
+  }
 
   // The plain kernel stands in for PyTorch's own where a problem is reproducible. It chooses a plan
   // by a fixed rule, and gives the same bits as any other plan. It throws as Kernel::run does.

@@ -105,6 +105,10 @@ struct Override<Adapter, kStock, Return (*)(Arguments...)> {
       }
       inside = true;
       const auto leave = c10::make_scope_exit([flag = &inside] { *flag = false; });
+      if (api->was_ever_paused->load(std::memory_order_relaxed) && api->is_paused()) [[unlikely]] {
+        api->bypassed(Bypass::paused);
+        return leave_to_previous(*api, arguments...);
+      }
       return adapt(*api, arguments...);
     };
     if constexpr (kWrites) {

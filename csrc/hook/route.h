@@ -4,6 +4,7 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <ATen/SavedTensorHooks.h>
+#include <ATen/record_function.h>
 #include <c10/core/AutogradState.h>
 #include <c10/util/ScopeExit.h>
 
@@ -40,15 +41,32 @@ inline Mode cpu_mode(DType dtype) {
   return mode;
 }
 
+// Shows `work` to torch's profiler under the name of the route's kernel. While no profiler is on,
+// this is the same look at a thread's state that PyTorch takes for every operator.
+template <class Work>
+auto under_kernels_name(const Api& api, const Route& route, const Work& work) {
+  auto callbacks = at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION);
+  std::optional<at::RecordFunction> event;
+  if (callbacks) [[unlikely]] {
+    event.emplace(std::move(*callbacks));
+    event->before(std::string("gemm_tuned::") + api.kernel_name(route),
+                  c10::ArrayRef<const c10::IValue>());
+  }
+  return work();
+}
+
 // `tuned(route, threads)` makes the outputs and calls `api.run`. It returns nothing if the previous
 // kernel must run after all.
 template <class Tuned, class Previous>
 auto run_on_cpu(const Api& api, Problem& call, const Tuned& tuned, const Previous& previous) {
   Mode mode = cpu_mode(call.dtype);
   call.reproducible = mode.reproducible = api.is_reproducible();
+  const auto run_ours = [&](const Route& route) {
+    return under_kernels_name(api, route, [&] { return tuned(route, mode.threads); });
+  };
   const auto run_default = [&] {
     if (!call.reproducible) return previous();
-    auto outputs = tuned(Route{}, mode.threads);
+    auto outputs = run_ours(Route{});
     return outputs ? std::move(*outputs) : previous();
   };
   Route route = find_route(api, call, mode);
@@ -58,7 +76,7 @@ auto run_on_cpu(const Api& api, Problem& call, const Tuned& tuned, const Previou
     if (route.is_timed) api.end_turn(route, nullptr, as_told);
   });
   if (route.tuned) {
-    auto outputs = tuned(route, mode.threads);
+    auto outputs = run_ours(route);
     as_told = outputs.has_value();
     return as_told ? std::move(*outputs) : previous();
   }

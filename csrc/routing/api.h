@@ -2,6 +2,7 @@
 // so the two meet only through this table of functions.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
 #include "common/call.h"
@@ -26,8 +27,8 @@ struct Route {
 struct Api {
   // `call` needs no addresses yet.
   Route (*find)(const Problem& call, Mode mode, bool deterministic);
-  // False if the caller must run the default. No tensor that the program gave was written then. An
-  // empty route runs the plain kernel.
+  // False if the caller must run the default. The inputs are as they were then. An empty route runs
+  // the plain kernel. In the reproducible mode, a wrong output is a std::runtime_error.
   bool (*run)(const Route& route, const Problem& call, int threads);
   // The same on a GPU.
   bool (*launch)(const Route& route, const Problem& call, const Queue& queue);
@@ -42,6 +43,11 @@ struct Api {
   int (*count_default)(const Route& route, const Problem& call);
   void (*time_default)(const Route& route, std::int64_t nanoseconds);
   void (*bypassed)(Bypass reason);
+  // Of what `run` or `launch` would run.
+  const char* (*kernel_name)(const Route& route);
+  // For this thread's calls. It is worth asking only once the flag is set.
+  bool (*is_paused)();
+  const std::atomic<bool>* was_ever_paused;
   // Counts a call of this operator that was just bypassed, and that PyTorch then computed. It is
   // set only in the reproducible mode.
   void (*uncovered)(const char* name);

@@ -92,6 +92,7 @@ Totals totals() {
 void reset_counts() {
   for (Counter& counter : bypasses) counter = 0;
   uncovered_calls = 0;
+  reset_audit_totals();
   each_slot([](Slot& slot) {
     for (Counter* counter :
          {&slot.missed_calls, &slot.missed_ns, &slot.tuned_calls, &slot.tuned_ns,

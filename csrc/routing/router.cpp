@@ -1,6 +1,8 @@
 #include "routing/router.h"
 
 #include <algorithm>
+#include <stdexcept>
+#include <utility>
 
 #include "common/marker.h"
 #include "common/scratch.h"
@@ -13,6 +15,7 @@ constexpr Index kAlwaysTimed = 64;
 constexpr int kTimeEvery = 13;  // a prime, so that it falls out of step with a model's layers
 
 thread_local Bypass last_reason = Bypass::count;
+thread_local double audit_seconds_of_turn = 0;  // which are not the contestant's
 
 void bypassed(Bypass reason) {
   add(bypasses[static_cast<int>(reason)], 1);
@@ -48,8 +51,8 @@ void route_to_contestant(Route& route, const Problem& call) {
   route.may_be_tried = rule.trial->may_change();
   route.may_give_way = route.may_be_tried && !call.reproducible;
   route.contestant = rule.trial->in_use();
-  const Kernel* const kernel = rule.contestants[route.contestant].on_cpu;
-  route.tuned = route.contestant != 0 && (kernel == nullptr || kernel->supports(call));
+  const CpuKernel* const kernel = rule.contestants[route.contestant].on_cpu;
+  route.tuned = route.contestant != 0 && (kernel == nullptr || kernel->code->supports(call));
   route.on_trial = route.may_be_tried && (route.tuned || route.contestant == 0);
 }
 
@@ -148,8 +151,31 @@ void count_tuned(const Route& route, double seconds, double saved_seconds) {
   add(route.slot->saved_ns, nanoseconds(saved_seconds));
 }
 
+const CpuKernel& kernel_of(const Route& route) {
+  static const auto& plain = *new CpuKernel{"plain", plain_kernel()};
+  return route.rule != nullptr ? *route.rule->contestants[route.contestant].on_cpu : plain;
+}
+
+const char* kernel_name(const Route& route) {
+  if (route.rule == nullptr) return kernel_of(route).name.c_str();
+  const auto& name = route.rule->contestants[route.contestant].name;
+  return name ? name->c_str() : "default";
+}
+
+// For a call of a kernel that has given a wrong output.
+void drop(const Route& route) {
+  bypassed(Bypass::dropped);
+  if (route.rule == nullptr) return;
+  // No pair of calls could be finished. A dropped challenger simply loses.
+  if (route.contestant == route.rule->trial->in_use()) route.rule->trial->stop();
+}
+
 bool run(const Route& route, const Problem& call, int threads) {
-  static const Kernel* const plain = plain_kernel().release();
+  const CpuKernel& kernel = kernel_of(route);
+  if (route.rule != nullptr && kernel.was_wrong.load(std::memory_order_relaxed)) {
+    drop(route);
+    return call.reproducible && run(Route{}, call, threads);
+  }
   // Where the bits must not change, neither other threads' calls nor earlier ones may choose the
   // kernel.
   const bool may_give_way = route.rule != nullptr && route.may_give_way;
@@ -158,10 +184,12 @@ bool run(const Route& route, const Problem& call, int threads) {
     return false;
   }
   SharedScratch scratch(threads, may_give_way ? OverCap::refuse : OverCap::free_afterwards);
+  Mode mode = route.slot != nullptr ? route.slot->mode : Mode{threads};
+  mode.reproducible = call.reproducible;
   const double start = now();
+  Audited audit;
   try {
-    (route.rule != nullptr ? route.rule->contestants[route.contestant].on_cpu : plain)
-        ->run(call, threads, scratch);
+    audit = run_audited(kernel, call, mode, scratch, start);
   } catch (const std::bad_alloc&) {
     bypassed(Bypass::no_memory);
     return false;
@@ -170,8 +198,16 @@ bool run(const Route& route, const Problem& call, int threads) {
     bypassed(Bypass::not_finite);
     return false;
   }
+  if (!audit.is_right) {
+    drop(route);
+    if (!call.reproducible) return false;
+    throw std::runtime_error("gemm-tuned: the kernel " + kernel.name +
+                             " gave a wrong output, and PyTorch's own would not be reproducible. "
+                             "See `gemm-tuned faults`.");
+  }
   if (route.rule == nullptr) return true;
-  const double seconds = now() - start;
+  if (route.is_timed) audit_seconds_of_turn = audit.seconds;
+  const double seconds = now() - start - audit.seconds;
   const double flops = flops_of(call);
   route.rule->not_finite->passed();
   route.rule->trial->ran(route.contestant, seconds, flops);
@@ -213,7 +249,7 @@ void begin_turn(Route& route, const Problem& call, void* stream) {
 }
 
 void end_turn(const Route& route, void* stream, bool as_told) {
-  route.rule->trial->end(now(), as_told, stream);
+  route.rule->trial->end(now() - std::exchange(audit_seconds_of_turn, 0), as_told, stream);
 }
 
 void time_default(const Route& route, std::int64_t spent_ns) {
@@ -251,8 +287,7 @@ bool is_miss(Slot& slot, const Problem& problem) {
 
 const Api& router_api(bool reproducible) {
   static constexpr auto kWith = [](decltype(Api::uncovered) counter) {
-    return Api{find, run,           launch,       begin_turn, end_turn,
-               hold, count_default, time_default, bypassed,   counter};
+    return Api{find, run, launch, begin_turn, end_turn, hold, count_default, time_default, bypassed, kernel_name, is_paused, &was_ever_paused, counter};
   };
   static constexpr std::array kApis{kWith(nullptr), kWith(uncovered)};
   return kApis[reproducible ? 1 : 0];

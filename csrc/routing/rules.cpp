@@ -17,8 +17,16 @@ struct Judged {
   Findings taken;
 };
 
+// One change between paused and not.
+struct Switch {
+  bool paused;
+  Index generation;
+  const Switch* earlier;
+};
+
 // None of these is ever destroyed: a call may come while the process exits.
 Counter latest_generation{0};
+std::atomic<const Switch*> latest_switch{nullptr};
 Allowance allowance(now());
 static_assert(std::is_trivially_destructible_v<Allowance>);
 
@@ -34,10 +42,13 @@ std::string path_of(const std::string& name, const std::vector<Library>& librari
 }
 
 Contestant on_cpu(const std::string& name, const std::vector<Library>& libraries) {
-  static auto& kernels = *new std::map<std::string, std::unique_ptr<Kernel>>;
-  auto& kernel = kernels[name + path_of(name, libraries)];
-  if (!kernel) kernel = Backends(libraries).prepare(name);
-  return {name, kernel.get()};
+  static auto& kernels = *new std::map<std::string, CpuKernel>;
+  CpuKernel& kernel = kernels[name + path_of(name, libraries)];
+  if (!kernel.code) {
+    kernel.name = name;
+    kernel.code = Backends(libraries).prepare(name);
+  }
+  return {name, &kernel};
 }
 
 Contestant on_gpu(const std::string& name, const Rule& rule) {
@@ -159,6 +170,20 @@ void publish(const std::vector<const Rule*>& added, const std::vector<const Rule
 Index generation() { return std::min(generation_in_use, latest_generation.load()); }
 Index use_generation(Index generation) {
   return std::exchange(generation_in_use, std::max<Index>(generation, 0));
+}
+
+void set_paused(bool paused) {
+  const Switch* const latest = latest_switch;
+  if (paused == (latest != nullptr && latest->paused)) return;
+  was_ever_paused = true;
+  latest_switch = new Switch{paused, latest_generation + 1, latest};
+  ++latest_generation;
+}
+
+bool is_paused() {
+  const Switch* each = latest_switch.load(std::memory_order_acquire);
+  while (each != nullptr && each->generation > generation_in_use) each = each->earlier;
+  return each != nullptr && each->paused;
 }
 
 void stop_trials() {

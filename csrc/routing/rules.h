@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cuda/winner.h"
+#include "routing/audit.h"
 #include "routing/back_off.h"
 #include "routing/slots.h"
 #include "routing/trial.h"
@@ -15,7 +16,7 @@ namespace gt {
 
 struct Contestant {
   std::optional<std::string> name;  // none is the default
-  const Kernel* on_cpu = nullptr;
+  const CpuKernel* on_cpu = nullptr;
   const cuda::Winner* on_gpu = nullptr;
 };
 
@@ -62,6 +63,11 @@ inline thread_local Index generation_in_use = kLatest;
 Index generation();
 // Returns what the thread had asked for before, which at first is kLatest.
 Index use_generation(Index generation);
+
+// While paused, every call is left to PyTorch. A change makes a new generation too.
+void set_paused(bool paused);
+bool is_paused();  // in this thread's generation
+inline std::atomic<bool> was_ever_paused{false};
 
 // While set, this thread's calls run the kernels in use, and take no part in trials. Those go on
 // afterwards, even for calls that have used an earlier generation.

@@ -90,6 +90,8 @@ def assert_right(programs, family, cases, emulator=()):
     for program in programs.values():
         assert run(*emulator, program, "results", family, str(cases)) == ["passed"]
     assert run(*emulator, programs["operator"], "extremes", family) == ["passed"]
+    for name in ("operator", "attention"):
+        assert run(*emulator, programs[name], "audit", family, str(cases)) == ["passed"]
 
 
 def assert_in_order(programs, family, cases, emulator=()):

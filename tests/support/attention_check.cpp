@@ -2,6 +2,7 @@
 //
 //   attention_check results FAMILY CASES  random plans on random problems, against float64
 //   attention_check order FAMILY CASES    the same bits from any plan, when reproducible
+//   attention_check audit FAMILY CASES    the audit's bounds
 //   attention_check threads FAMILY        the same bits on any team, and linear memory
 //   attention_check exponential FAMILY    its stated error, in every rounding mode
 //
@@ -12,6 +13,7 @@
 #include <cmath>
 #include <random>
 
+#include "audit_check.h"
 #include "check.h"
 #include "common/numbers.h"
 #include "ops/attention/attend.h"
@@ -85,11 +87,57 @@ Attention random_problem(bool backward) {
   return call;
 }
 
-Outcome run_any_plan(const Isa& isa, const Attention& call, CallKind kind) {
-  const attention::Plan plan{
+attention::Plan any_plan() {
+  return {
       pick({false, true}),   pick({2, 3, 4}),     pick({1, 32, 50, 384}),   pick({1, 20, 64, 256}),
       pick({0, 1, 16, 128}), pick({false, true}), pick({false, true, true})};
+}
+
+Outcome run_any_plan(const Isa& isa, const Attention& call, CallKind kind) {
+  const attention::Plan plan = any_plan();
   return run(isa, plan, call, pick({1, 2, 3, 7}), kind);
+}
+
+// Hides a run of each row's keys, and some others, as masks usually do.
+void hide_keys(const Attention& call, float hidden) {
+  const Index columns = call.mask_columns();
+  const Index rows = call.mask.row == 0 ? 1 : call.queries;
+  with_type(call.mask_dtype, [&](auto type) {
+    using T = decltype(type);
+    for (Index at = 0; at < rows * columns; ++at) {
+      if (at % columns > columns / 2 || random_bits() % 8 == 0)
+        static_cast<T*>(call.mask.data)[at] = narrow<T>(hidden);
+    }
+  });
+}
+
+void check_audits(const Isa& isa, int cases) {
+  while (cases-- > 0) {
+    Attention layout = random_problem(pick({false, false, true}));
+    layout.reproducible = !layout.backward && pick({false, false, true});
+    layout.mask_dtype = pick({layout.dtype, DType::float32});
+    lay_out(layout, pick({false, true}));
+    const attention::Plan plan = any_plan();
+    const int threads = pick({1, 1, 3});
+    start_case(name_of(plan), layout, threads);
+    const auto attend = [&](const Problem& call) {
+      ExactScratch scratch;
+      return attention::attend(isa, plan, as<Attention>(call), threads, scratch);
+    };
+    const auto prepare = [&](Problem& problem, Values style) {
+      Attention& call = as<Attention>(problem);
+      call.scale = 1 / std::sqrt(call.head_size);
+      if (style != Values::ordinary) {
+        call.scale = pick({call.scale, call.scale, -3.0, 100.0, 1e-20});
+        hide_keys(call, pick({-INFINITY, -3.38e38F, -1e4F, 0.F}));
+      }
+      Attention forward = call;
+      forward.backward = false;
+      if (call.backward && (style == Values::ordinary || pick({false, true, true}))) attend(forward);
+    };
+    check_audit(layout, prepare, attend);
+  }
+  require_spots_on_all_values();
 }
 
 void check_results(const Isa& isa, int cases) {
@@ -160,6 +208,6 @@ void check_exponential(const Isa& isa) {
 }  // namespace
 
 int main(int count, char** arguments) {
-  return run_check(count, arguments, {{"results", check_results}, {"order", check_order}},
+  return run_check(count, arguments, {{"results", check_results}, {"order", check_order}, {"audit", check_audits}},
                    {{"threads", check_threads}, {"exponential", check_exponential}});
 }

@@ -2,12 +2,14 @@
 //
 //   operator_check results FAMILY CASES  random plans on random problems, against their references
 //   operator_check order FAMILY CASES    the same bits from any plan, when reproducible
+//   operator_check audit FAMILY CASES    the audit's bounds, on these and on plain multiplies
 //   operator_check digests FAMILY        the reproducible mode's own check, of all operators
 //   operator_check extremes FAMILY       integers that would saturate, and sums that wrap around
 //
 // Operands lie against guard pages. Scratch comes from malloc at its exact size, and starts as NaN.
 #include <cmath>
 
+#include "audit_check.h"
 #include "check.h"
 #include "common/numbers.h"
 #include "ops/conv/convolve.h"
@@ -139,6 +141,52 @@ void check_any_plans_order(const Isa& isa, int cases) {
   }
 }
 
+Gemm plain_multiply() {
+  Gemm gemm{{static_cast<DType>(random_bits() % 4)},
+            pick({1, 1, 3}),
+            size_up_to(pick({5, 40})),
+            size_up_to(100),
+            size_up_to(pick({4, 70, 3000}))};
+  gemm.a = random_view(gemm.m, gemm.k);
+  gemm.b = random_view(gemm.k, gemm.n);
+  gemm.d = random_view(gemm.m, gemm.n);
+  gemm.a.batch = gemm.a.extent(1, gemm.m, gemm.k);
+  gemm.d.batch = gemm.d.extent(1, gemm.m, gemm.n);
+  gemm.c = {nullptr, 0, 0, 1};
+  gemm.alpha = pick({1.0, 1.0, -0.3, 65504.0, 2e-30});
+  gemm.beta = pick({0.0, 1.0, -0.7, 65504.0, 2e-30});
+  return gemm;
+}
+
+void check_audits(const Isa& isa, int cases) {
+  while (cases-- > 0) {
+    const bool is_plain = cases % 8 >= 4;
+    const auto layout =
+        is_plain ? std::make_shared<Gemm>(plain_multiply()) : random_problem(cases % 4);
+    layout->reproducible = pick({false, true});
+    const int threads = pick({1, 1, 3});
+    const conv::Plan plan{pick({1, 40, 256}), random_plan()};
+    start_case(name_of(plan), *layout, threads);
+    const auto prepare = [&](Problem& call, Values style) {
+      if (!is_plain) return;
+      Gemm& gemm = as<Gemm>(call);
+      if (style == Values::ordinary) gemm.alpha = 0.5, gemm.beta = gemm.beta != 0 ? -2 : 0;
+      if (pick({false, true})) gemm.c = gemm.d;
+    };
+    check_audit(*layout, prepare, [&](const Problem& call) {
+      ExactScratch scratch;
+      try {
+        if (call.op == Op::conv) conv::convolve(isa, plan, as<Conv>(call), threads, scratch);
+        if (call.op == Op::gemm) multiply(isa, plan.multiply, as<Gemm>(call), threads, scratch);
+        return true;
+      } catch (const NotFinite&) {
+        return false;
+      }
+    });
+  }
+  require_spots_on_all_values();
+}
+
 void check_digests(const Isa& isa) {
   const std::string wrong = check_order(isa);
   require(wrong.empty(), wrong.c_str());
@@ -169,6 +217,6 @@ void check_extremes(const Isa& isa) {
 }  // namespace
 
 int main(int count, char** arguments) {
-  return run_check(count, arguments, {{"results", check_results}, {"order", check_any_plans_order}},
+  return run_check(count, arguments, {{"results", check_results}, {"order", check_any_plans_order}, {"audit", check_audits}},
                    {{"extremes", check_extremes}, {"digests", check_digests}});
 }

@@ -13,7 +13,7 @@ import msgspec
 from tuned.connection import launcher
 from tuned.connection.transport import Transport, client_socket
 from tuned.errors import BadInput, DaemonUnavailable, TunedError
-from tuned.hook import threads
+from tuned.hook import audit, threads
 from tuned.hook.sources import Hooked, Source, gpus_in_use
 from tuned.hook.statistics import REASONS
 from tuned.hook.table import CPU, table
@@ -226,6 +226,7 @@ class Exchange:
         self._amd = amd
         self._transport = Transport(client_socket(), _TIMEOUT_S)
         self._lanes = {CPU: _Lane(Hooked(), self._transport)}
+        self._audit = audit.Messenger(self._transport)
         self._gpu_trouble = ""
         self._bad_rounds = 0
         self._report = _Report()
@@ -294,6 +295,8 @@ class Exchange:
         """One round. It never raises, and one device's trouble does not keep the others waiting."""
         self._report.is_last = last
         fates: list[Fate] = []
+        with carrying_on():
+            self._audit.tell()
         with carrying_on():
             self._notice_gpus()
             fates.append("failed" if urgent and self.obstacle else "settled")

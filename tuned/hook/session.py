@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuned.errors import BadInput, TunedError
-from tuned.hook import checkpoints, notes, reproducible, threads
+from tuned.hook import audit, checkpoints, notes, reproducible, threads
 from tuned.hook.binary import build, library
 from tuned.hook.exchange import EAGER_S, Exchange
 from tuned.hook.statistics import REASONS, Stats, Untuned
@@ -43,6 +43,7 @@ class Session:
     def __init__(self) -> None:
         self._hook: ctypes.CDLL | None = None
         checkpoints.install()
+        audit.prepare()
         self._exchange: Exchange | None = None
         self._pinned: Pinned | None = None
         self._amd: Switch | None = None
@@ -190,7 +191,8 @@ class Session:
             if self._pinned:
                 self._pinned.unfit()
             self._leave_stats()
-            if self._exchange and (any(tallies()) or (self._amd and self._amd.source)):
+            has_news = any(tallies()) or audit.wrong_outputs() or (self._amd and self._amd.source)
+            if self._exchange and has_news:
                 self._leaving.set()
                 self._left.wait(_ANSWER_S if self._daemon_up else _START_S)
         finally:
@@ -256,6 +258,7 @@ class Session:
             with contextlib.suppress(BadInput):  # the exchange warns of a shape that is refused
                 untuned.append(Untuned(problem_of(tally), tally.missed_calls, tally.missed_seconds))
         to_come = [t for t in shapes if (t.untuned or t.on_trial) and not self._pinned]
+        audited = audit.totals()
         return Stats(
             tuned_calls=sum(t.tuned_calls for t in shapes),
             default_calls=sum(bypassed),
@@ -272,4 +275,8 @@ class Session:
             uncovered_calls=_native.uncovered_calls(),
             pinned=self._pinned is not None,
             unfit=self._pinned.unfit() if self._pinned else [],
+            audited_calls=audited.calls,
+            audit_s=audited.seconds,
+            largest_error=audited.largest_error,
+            wrong_outputs=audit.wrong_outputs(),
         )

@@ -9,7 +9,7 @@ import msgspec
 
 from tuned.hook import notes
 from tuned.problem import Problem
-from tuned.protocol import Reason
+from tuned.protocol import Reason, WrongOutput
 from tuned.units import counted, duration
 
 REASONS: tuple[Reason, ...] = get_args(Reason)
@@ -50,6 +50,13 @@ class Stats(msgspec.Struct, frozen=True):
     """Its winners are a file's, so nothing is to come, and the default is not timed beside them."""
     unfit: list[str] = []
     """Where that file does not fit the program, and what to do."""
+    audited_calls: int = 0
+    """Calls of our kernels of which some outputs were compared with float64."""
+    audit_s: float = 0
+    largest_error: float = 0
+    """Among those outputs, relative to the size of the terms that each one sums."""
+    wrong_outputs: list[WrongOutput] = []
+    """The first of each kernel that has given one."""
     is_saving_measured: bool = False
     """If not, `saved_s` says nothing, and is to be shown as "not measured"."""
 
@@ -68,6 +75,7 @@ class Stats(msgspec.Struct, frozen=True):
         pinned = bool(parts) and all(part.pinned for part in counting or parts)
         sums = set(cls.__struct_fields__) - {"bypassed", "untuned", "mismatch", "pinned", "unfit"}
         sums.remove("is_saving_measured")
+        sums -= {"largest_error", "wrong_outputs"}
         return cls(
             **{name: sum(getattr(part, name) for part in counting) for name in sums},
             bypassed=dict(bypassed),
@@ -75,6 +83,8 @@ class Stats(msgspec.Struct, frozen=True):
             mismatch=list(dict.fromkeys(line for part in parts for line in part.mismatch)),
             pinned=pinned,
             unfit=unfit,
+            largest_error=max((part.largest_error for part in parts), default=0),
+            wrong_outputs=list(dict.fromkeys(w for part in parts for w in part.wrong_outputs)),
             is_saving_measured=any(part.is_saving_measured for part in counting),
         )
 
@@ -114,6 +124,13 @@ class Stats(msgspec.Struct, frozen=True):
             )
         if reasons := [f"{why} {count:,}" for why, count in self.bypassed.items() if count]:
             lines.append(f"bypassed: {', '.join(reasons)}")
+        if self.audited_calls:
+            lines.append(
+                f"audited: {counted(self.audited_calls, 'call')}, with errors of at most "
+                f"{self.largest_error:.1e}"
+                + (" apart from the wrong outputs" if self.wrong_outputs else "")
+            )
+        lines += [f"WRONG: {wrong}" for wrong in self.wrong_outputs]
         if self.uncovered_calls:
             lines.append(f"not reproducible: {counted(self.uncovered_calls, 'call')}")
         if self.untuned:

@@ -18,6 +18,7 @@ from tuned.native.bridge import (
     OPENBLAS_TIMEOUT,
     PRECISIONS,
     _native,
+    cpu_mode_of,
     libraries_of,
     native_of,
     native_span,
@@ -89,9 +90,7 @@ def miss_of(tally: _native.Tally, workspaces: Workspaces | None = None) -> Miss:
     low, high = sizes_of(problem, tally.low), sizes_of(problem, tally.high)
     bucket = Span(low, high, keeps_strides=seen.gpu != CPU)
     if workspaces is None:
-        mode = Mode(
-            seen.threads, PRECISIONS[seen.precision], seen.onednn, reproducible=seen.reproducible
-        )
+        mode = cpu_mode_of(seen)
     else:
         mode = Mode(
             **workspaces._asdict(),

@@ -11,7 +11,7 @@ from tuned.native.torch_files import torch_folder
 from tuned.operators import EVERY_OPERATOR
 from tuned.operators.views import bucket_ends
 from tuned.problem import Problem, Sizes
-from tuned.results import Environment, Span
+from tuned.results import Environment, Mode, Span
 
 __all__ = ["_native"]
 
@@ -36,11 +36,27 @@ def native_of(problem: Problem) -> _native.Problem:
     return native
 
 
-def problem_of(tally: _native.Tally) -> Problem:
-    assert tally.problem
-    conversions = _CONVERSIONS[PACKAGES[type(tally.problem)]]
-    problem: Problem = conversions.problem_of(tally.problem, on_gpu=tally.mode.gpu >= 0)
+def _problem_of(call: _native.Problem, on_gpu: bool) -> Problem:
+    problem: Problem = _CONVERSIONS[PACKAGES[type(call)]].problem_of(call, on_gpu=on_gpu)
     return problem
+
+
+def problem_of(tally: _native.Tally) -> Problem:
+    """The one to tune for its calls."""
+    assert tally.problem
+    return _problem_of(tally.problem, on_gpu=tally.mode.gpu >= 0)
+
+
+def exact_problem_of(call: _native.Problem) -> Problem:
+    """With the very sizes of a call on the CPU."""
+    problem = _problem_of(call, on_gpu=False)
+    sizes = sizes_of(problem, call.axes)
+    return problem if problem.sizes == sizes else problem.resized(sizes)
+
+
+def cpu_mode_of(mode: _native.Mode) -> Mode:
+    precision = PRECISIONS[mode.precision]
+    return Mode(mode.threads, precision, mode.onednn, reproducible=mode.reproducible)
 
 
 def native_span(problem: Problem, span: Span) -> _native.Span:

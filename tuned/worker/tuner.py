@@ -185,7 +185,7 @@ class Tuner(ABC):
         name = order.candidate
         bench = self.bench(order, problem, 0)
         try:
-            if name == DEFAULT:
+            if name == DEFAULT and not order.mode.reproducible:  # or it is our plain kernel
                 return Candidate(name, "ok", microseconds(bench.time(name).seconds))
             started = time.monotonic()
             finding = bench.verify(name)

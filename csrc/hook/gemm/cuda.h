@@ -178,7 +178,8 @@ struct CudaGemm {
       if (route.is_timed) api.end_turn(route, stream, as_told);
     });
     if (!route.tuned) api.count_default(route, gemm);
-    auto out = route.tuned ? launch(api, call, route, gemm, stream) : previous();
+    const auto run_ours = [&] { return launch(api, call, route, gemm, stream); };
+    auto out = route.tuned ? under_kernels_name(api, route, run_ours) : previous();
     as_told = out.has_value();
     return as_told ? std::move(*out) : previous();
   }

@@ -5,6 +5,8 @@
 namespace gt {
 namespace {
 
+constexpr Index kAlikeKeys = 128;
+
 class AttentionOperator final : public OperatorFor<Attention> {
  public:
   // The batch, the queries and the keys are rounded. One query has a single bucket for any number
@@ -72,6 +74,19 @@ class AttentionOperator final : public OperatorFor<Attention> {
 
   void add_backends(const std::vector<Library>& /*libraries*/, BackendList& to) const override {
     to.push_back(attention_backend());
+  }
+
+  // A cache has a new length for every token, and even one row of it is costly to audit. So lengths
+  // are alike if they have the same power of two, and leave the same last block.
+  [[nodiscard]] std::uint64_t signature_of(const Problem& problem) const override {
+    const Attention& call = as<Attention>(problem);
+    return hash_of(call.batch, call.queries, __builtin_clzll(call.keys), call.keys % kAlikeKeys,
+                   call.head_size, call.heads, call.kv_heads, call.causal, call.backward,
+                   call.masking, call.dtype);
+  }
+
+  void add_spots(const Problem& call, Spots& spots) const override {
+    add_attention_spots(as<Attention>(call), spots);
   }
 
   void run_plain(const Isa& isa, const Problem& problem, int threads,

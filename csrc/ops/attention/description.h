@@ -9,6 +9,7 @@ namespace gt {
 const Operator& attention_operator();
 std::unique_ptr<Backend> attention_backend();
 std::unique_ptr<Reference> attention_reference();
+void add_attention_spots(const Attention& call, Spots& spots);
 
 // Gives the operands strides with no gaps: a token's heads lie together, or else a head's tokens.
 // One mask serves every head.

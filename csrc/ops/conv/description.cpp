@@ -54,6 +54,20 @@ class ConvOperator final : public OperatorFor<Conv> {
     to.push_back(conv_backend());
   }
 
+  [[nodiscard]] std::uint64_t signature_of(const Problem& problem) const override {
+    const Conv& call = as<Conv>(problem);
+    const auto hash = [](const Window& of) {
+      return hash_of(of.kernel, of.stride, of.padding, of.dilation);
+    };
+    return hash_of(call.batch, call.height, call.width, call.out_channels, call.in_channels,
+                   hash(call.down), hash(call.across), call.has_bias, call.input_last,
+                   call.weight_last, call.dtype);
+  }
+
+  void add_spots(const Problem& call, Spots& spots) const override {
+    add_conv_spots(as<Conv>(call), spots);
+  }
+
   void run_plain(const Isa& isa, const Problem& problem, int threads,
                  Scratch& scratch) const override {
     const Conv& call = as<Conv>(problem);

@@ -9,6 +9,7 @@ namespace gt {
 const Operator& conv_operator();
 std::unique_ptr<Backend> conv_backend();
 std::unique_ptr<Reference> conv_reference(const Conv& call);
+void add_conv_spots(const Conv& call, Spots& spots);
 
 // Gives every tensor the strides that PyTorch would, from `input_last` and `weight_last`.
 void lay_out(Conv& call);

@@ -1,7 +1,8 @@
-// A convolution's reference: that of a multiply, on all of its patches written out.
+// A convolution's reference and its spots: those of a multiply, on its patches written out.
 #include "ops/gemm/reference.h"
 #include "common/numbers.h"
 #include "ops/conv/description.h"
+#include "ops/gemm/description.h"
 
 namespace gt {
 namespace {
@@ -75,6 +76,20 @@ class ConvReference final : public Reference {
 
 std::unique_ptr<Reference> conv_reference(const Conv& call) {
   return std::make_unique<ConvReference>(call);
+}
+
+void add_conv_spots(const Conv& call, Spots& spots) {
+  with_type(call.dtype, [&](auto type) {
+    Gemm gemm = call.as_multiply();
+    std::vector<decltype(type)> patch;
+    for (const Spots::Place& place : places_in(gemm, spots)) {
+      const auto [batch, pixel, channel] = place;
+      patch.assign(call.depth(), {});
+      write_patch(call, batch, pixel / call.out_cols(), pixel % call.out_cols(), patch.data());
+      gemm.a = {patch.data(), 0, 0, 1};
+      add_spot(gemm, place, spots);
+    }
+  });
 }
 
 }  // namespace gt

@@ -15,6 +15,8 @@ bool same_strides(const View& a, const View& b, Index batch, Index rows, Index c
          (cols == 1 || a.col == b.col);
 }
 
+bool is_in_place(const Gemm& gemm) { return gemm.beta != 0 && gemm.c.data == gemm.d.data; }
+
 constexpr Index kFewRows = 8;
 
 Plan plain_plan(const Gemm& given) {
@@ -130,6 +132,30 @@ class GemmOperator final : public OperatorFor<Gemm> {
   void add_backends(const std::vector<Library>& libraries, BackendList& to) const override {
     to.push_back(gemm_backend());
     for (const Library& library : libraries) to.push_back(blas_backend(library));
+  }
+
+  [[nodiscard]] std::uint64_t signature_of(const Problem& call) const override {
+    const Gemm& gemm = as<Gemm>(call);
+    Key kind{};
+    for (const bool flag : {gemm.a.col == 1, gemm.b.col == 1, gemm.d.col == 1, gemm.alpha == 1,
+                            gemm.beta == 0, gemm.beta == 1, gemm.c.row == 0, is_in_place(gemm)}) {
+      kind.add(flag, 2);
+    }
+    kind.add(gemm.dtype, 16);
+    kind.add(gemm.weights, 4);
+    kind.add(gemm.int4.group, 512);
+    return hash_of(kind.rest, gemm.batch, gemm.m, gemm.n, gemm.k);
+  }
+
+  void add_spots(const Problem& call, Spots& spots) const override {
+    for (const auto& place : places_in(as<Gemm>(call), spots))
+      add_spot(as<Gemm>(call), place, spots);
+  }
+
+  [[nodiscard]] std::optional<Overwritten> overwritten(const Problem& call) const override {
+    const Gemm& gemm = as<Gemm>(call);
+    if (!is_in_place(gemm)) return std::nullopt;
+    return Overwritten{gemm.d, gemm.batch, gemm.m, gemm.n, gemm.dtype};
   }
 
   void run_plain(const Isa& isa, const Problem& problem, int threads,

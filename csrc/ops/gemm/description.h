@@ -10,4 +10,8 @@ const Operator& gemm_operator();
 std::unique_ptr<Backend> gemm_backend();
 std::unique_ptr<Reference> integer_reference(const Gemm& gemm);
 
+// Places in the output, by batch, row and column, and the spot at one of them.
+std::vector<Spots::Place> places_in(const Gemm& gemm, Spots& spots);
+void add_spot(const Gemm& gemm, const Spots::Place& place, Spots& spots);
+
 }  // namespace gt

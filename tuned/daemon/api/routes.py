@@ -124,6 +124,7 @@ class Routes:
             web.get("/v1/health", _shown(lambda: health_of(self._service))),
             web.get("/v1/health/watch", self.watch),
             web.get("/v1/history", _shown(self._service.watchdog.history)),
+            web.post("/v1/wrong_outputs", _whole(self.wrong_output)),
             web.get("/v1/faults", _shown(lambda: protocol.Faults(store.faults()))),
             web.post("/v1/remote", _whole(self.remote)),
             web.get("/v1/quarantine", _shown(lambda: protocol.Quarantine(store.quarantine()))),
@@ -209,6 +210,12 @@ class Routes:
                 self._service.watchdog.on_change.remove(wake.set)
 
         return await _stream(request, changes())
+
+    async def wrong_output(self, request: web.Request) -> web.Response:
+        wrong, runner = await _body(request, protocol.WrongOutput), self._service.runners["cpu"]
+        is_news = await runner.suspects.hear(wrong, request[CALLER].uid)
+        runner.wake.set()
+        return json(protocol.Added(int(is_news)))
 
     async def remote(self, request: web.Request) -> web.Response:
         _require_admin(request)

@@ -13,6 +13,7 @@ from tuned import life
 from tuned.daemon.queue import policy, revisits
 from tuned.daemon.queue.policy import GiveUp, Look, Queued, Revisit, Run, Snapshot, Stored, Wait
 from tuned.daemon.queue.scheduler import Scheduler, Ticket
+from tuned.daemon.queue.suspects import Suspects
 from tuned.daemon.store.journal import nap
 from tuned.daemon.store.task import Purpose
 from tuned.daemon.workers.attempt import Attempt
@@ -37,6 +38,7 @@ class Runner:
         self.clock: JobClock | None = None
         """Of that ticket."""
         self.revisits = revisits.Revisits(device)
+        self.suspects = Suspects(device)
         self.waiting_for: str | None = None
         self.short_of_memory: str | None = None
         self.failures: dict[str, float] = {}
@@ -113,6 +115,9 @@ class Runner:
         condition = self.device.hardware.condition()
         if condition.trouble:
             return await self._step_aside(condition.trouble)
+        if await self.suspects.try_next():
+            self._state = policy.after_job(self._state, time.monotonic(), None)
+            return 0
         decision = self._decide(idle=None)
         if isinstance(decision, Look):
             decision = self._decide(await self._is_idle(decision.subject))

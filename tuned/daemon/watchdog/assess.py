@@ -20,6 +20,8 @@ _CANCEL_GRACE_S = 2
 _STACK_GRACE_S = 0.25
 _WEDGED_S = 5
 EVENT_HOLDS_S = 30
+_AUDIT_HOLDS_S = 600
+"""A wrong output has reached a program, so even a monitor that seldom looks must see it."""
 _RESTARTS = 5
 _LAST_FREE_BYTES = 96 * 2**20
 _UNTOUCHED_BYTES = 8 * 2**30
@@ -37,6 +39,8 @@ ADVICE = {
     "leak": _LIBRARY,
     "wrong": _LIBRARY,
     "out_of_bounds": _LIBRARY,
+    "audit": "That program no longer uses the kernel, but its earlier outputs may be wrong. If "
+    "the kernel is one of cpu.blas_libraries, repair or remove it. Otherwise please report it.",
     "killed": "No candidate is blamed. If nobody killed it, look for the OOM killer in dmesg.",
     "stopped": "No candidate is blamed. To debug a candidate, use `gemm-tuned replay`.",
     "pressure": "No candidate is blamed. Free some memory.",
@@ -143,7 +147,7 @@ def assess(snapshot: Snapshot) -> tuple[list[Finding], list[Action]]:
     latest = {
         (fault.kind, fault.device, fault.candidate, fault.origin): fault
         for fault in snapshot.faults
-        if snapshot.wall - fault.time < EVENT_HOLDS_S
+        if snapshot.wall - fault.time < (_AUDIT_HOLDS_S if fault.kind == "audit" else EVENT_HOLDS_S)
     }
     for fault in latest.values():
         evidence = f"fault {fault.id}" if fault.id else ""

@@ -33,6 +33,7 @@ _DEATH_VERDICTS: dict[str, Verdict] = {
     "runaway": "leaked",
 }
 _DAMAGING = ("out_of_bounds", "leaked")
+_INNOCENT = ("ok", "unsupported")
 _UNTRUSTWORTHY = ("wrong", "out_of_bounds")
 _FAULT_KINDS = {"wrong": "wrong", "out_of_bounds": "out_of_bounds", "leaked": "leak"}
 
@@ -264,22 +265,30 @@ class Attempt:
                 "worker_died",
             )
 
-    async def _repeats(self, suspect: str, fault: Fault) -> bool:
-        """Whether the suspect fails again, alone. If so, it is out of this job for good."""
+    async def _alone(self, suspect: str, calls: int) -> Candidate:
         while True:
             await self._prepare()
-            order = msgspec.structs.replace(self._check_order(suspect), calls=fault.calls + 8)
+            order = msgspec.structs.replace(self._check_order(suspect), calls=calls + 8)
             try:
                 verdict = (await self._ask(order)).verdict
-                break
+                assert verdict is not None
+                return verdict
             except WorkerLost as again:
                 if again.may_be_its_own_doing:
-                    verdict = Candidate(suspect, _DEATH_VERDICTS[again.cause], detail=again.how)
-                    break
+                    return Candidate(suspect, _DEATH_VERDICTS[again.cause], detail=again.how)
                 if again.cause != "cancelled":
                     self._count_unexplained(await self._device.supervisor.record(again, order))
-        assert verdict is not None
-        if verdict.verdict in ("ok", "unsupported"):
+
+    async def _blame(self, verdict: Candidate, fault: Fault) -> None:
+        self._verdicts[verdict.name] = verdict
+        fault.blamed = True
+        await self._quarantine(verdict)
+        await self._device.supervisor.retire(f"{verdict.name} may have damaged it")
+
+    async def _repeats(self, suspect: str, fault: Fault) -> bool:
+        """Whether the suspect fails again, alone. If so, it is out of this job for good."""
+        verdict = await self._alone(suspect, fault.calls)
+        if verdict.verdict in _INNOCENT:
             return False
         if suspect == DEFAULT:
             default = "the plain kernel" if self._mode.reproducible else "stock PyTorch"
@@ -288,10 +297,18 @@ class Attempt:
                 f"`gemm-tuned replay {fault.id}` shows it",
                 "default_failed",
             )
-        self._verdicts[suspect] = verdict
-        fault.blamed = True
         fault.message += "; it failed again alone, and is quarantined"
-        await self._quarantine(verdict)
+        await self._blame(verdict, fault)
         await self._device.journal.record(fault)
-        await self._device.supervisor.retire(f"{suspect} may have damaged it")
         return True
+
+    async def confirm(self, fault: Fault) -> Candidate:
+        """Tries a program's suspect alone, and quarantines it if it fails here too."""
+        assert fault.candidate is not None
+        try:
+            verdict = await self._alone(fault.candidate, fault.calls)
+        except _Overdue as overdue:
+            raise TuningFailed(f"the worker {overdue.lost.how}", "overdue") from None
+        if verdict.verdict not in _INNOCENT and fault.candidate != DEFAULT:
+            await self._blame(verdict, fault)
+        return verdict
