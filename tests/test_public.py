@@ -31,8 +31,8 @@ MEMBERS = {
     "tuned.formats": "Defaults Listing read_sources",
     "tuned:Client": """
         __enter__ __exit__ add_results cancel clear_quarantine close environment export faults
-        forget forget_all health history job jobs lookup quarantine relay results stop submit tune
-        tune_many verify wait watch""",
+        forget forget_all health history job jobs lookup pause programs quarantine relay results
+        resume stop submit tune tune_many verify wait watch""",
     "tuned:Problem": """
         op m n k dtype batch bias a_strides b_strides out_strides tf32 b_dtype out_dtype scaling
         alignment linear mm of_views sizes views identity bias_dtype flops nbytes resized
@@ -67,7 +67,7 @@ CALLS = {
 }
 COMMANDS = """
     build-hook export faults fleet forget health import install-service quarantine replay report
-    results run serve stop tune"""
+    results run serve stop tune ps pause resume"""
 
 
 @pytest.mark.parametrize("home", EXPORTS)

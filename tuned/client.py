@@ -1,7 +1,9 @@
 """The Python client. It imports neither torch nor aiohttp."""
 
 import contextlib
+import functools
 import os
+import pwd
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -51,7 +53,8 @@ class Client:
     """A connection to the daemon.
 
     Calls that tune or read the store start a per-user daemon if none answers, unless `start` is
-    false. `health`, `watch` and `stop` never do. `timeout` bounds the daemon's silence, not a job.
+    false. `health`, `watch`, `programs` and `stop` never do. `timeout` bounds the daemon's
+    silence, not a job.
     """
 
     def __init__(
@@ -363,6 +366,32 @@ class Client:
         """Passes on faults and quarantines from other nodes."""
         self._call("POST", "/v1/remote", dict, news)
 
+    def programs(self) -> protocol.Programs:
+        """The caller's attached programs. An administrator gets everyone's."""
+        route = f"/v1/programs?pid_namespace={host.pid_namespace()}"
+        return _of_programs(lambda: self._transport.call("GET", route, protocol.Programs))
+
+    def pause(self, pids: Iterable[int] | None = None, *, force: bool = False) -> protocol.Programs:
+        """Gives programs stock PyTorch until `resume`. Without `pids`, that is all of the caller's,
+        and those that start later. One that is frozen, deterministic or reproducible keeps its
+        guarantee, unless `force`. Returns them once they have confirmed, or after 4 s."""
+        return self._direct("/v1/pause", pids, force)
+
+    def resume(
+        self, pids: Iterable[int] | None = None, *, force: bool = False
+    ) -> protocol.Programs:
+        """Undoes `pause`. `force` is for a program that began to hold its kernels while paused."""
+        return self._direct("/v1/resume", pids, force)
+
+    def _direct(self, route: str, pids: Iterable[int] | None, force: bool) -> protocol.Programs:
+        listed = None if pids is None else list(pids)
+        if listed and len(listed) > protocol.MAX_PROBLEMS:
+            raise BadInput(f"name at most {protocol.MAX_PROBLEMS} pids at a time")
+        if wrong := [pid for pid in listed or () if not 0 < pid < 2**31]:
+            raise BadInput(f"{wrong[0]} is not a pid: `gemm-tuned ps` lists them")
+        request = protocol.Pausing(pids=listed, force=force, pid_namespace=host.pid_namespace())
+        return _of_programs(lambda: self._call("POST", route, protocol.Programs, request))
+
     def health(self) -> Health:
         return self._transport.call("GET", "/v1/health", Health)
 
@@ -396,6 +425,30 @@ class Client:
                 if time.monotonic() > deadline:
                     raise Refused(f"the daemon has not stopped: end it with `kill -9 {pid}`")
                 time.sleep(0.02)
+
+
+def _user_name(uid: int) -> str:
+    try:
+        return paths.shown(pwd.getpwuid(uid).pw_name)
+    except KeyError:
+        return str(uid)
+
+
+def _of_programs(call: Callable[[], protocol.Programs]) -> protocol.Programs:
+    try:
+        listed = call()
+    except Refused as error:
+        if error.code != "not_found":
+            raise
+        raise Refused(
+            "the daemon is of an earlier release, which knows no programs: run `gemm-tuned stop`, "
+            "and start it again",
+            error.code,
+        ) from None
+    name_of = functools.cache(_user_name)
+    for program in listed.programs:
+        program.user = name_of(program.uid)
+    return listed
 
 
 def _job_route(job: Job | str) -> str:

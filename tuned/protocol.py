@@ -12,6 +12,10 @@ MAX_BODY_BYTES = 4 * 2**20
 MAX_PROBLEMS = 1000
 RETRY_FAILED_S = 600
 """How long a program's miss is left alone after its job has failed."""
+CHECK_IN_S = 1
+"""The longest that the daemon holds back its answer to a check-in."""
+MOST_REMARKS = 4
+REMARK_LENGTH = 400
 
 _Batch = msgspec.Meta(max_length=MAX_PROBLEMS)
 _Text = Annotated[str, msgspec.Meta(max_length=2000)]
@@ -211,6 +215,15 @@ class JobHealth(msgspec.Struct):
     deadline_s: float
 
 
+class ProgramsHealth(msgspec.Struct, frozen=True):
+    """Those that the caller may see."""
+
+    attached: int = 0
+    paused: int = 0
+    is_paused: bool = False
+    """Whether the caller's programs are, as they start."""
+
+
 class Health(msgspec.Struct):
     status: Status
     findings: list[Finding]
@@ -220,6 +233,7 @@ class Health(msgspec.Struct):
     queue: QueueHealth
     notes: list[str]
     jobs: list[JobHealth] = []
+    programs: ProgramsHealth = ProgramsHealth()
 
 
 class MemorySample(msgspec.Struct, array_like=True):
@@ -421,6 +435,90 @@ class Synced(msgspec.Struct):
     libraries: dict[str, str]
     misses: list[Fate]
     mismatch: list[str]
+
+
+# Seeing and pausing programs
+
+_Word = Annotated[str, msgspec.Meta(max_length=32)]
+_Remark = Annotated[str, msgspec.Meta(max_length=REMARK_LENGTH)]
+_Remarks = Annotated[list[_Remark], msgspec.Meta(max_length=MOST_REMARKS)]
+_Number = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+
+
+class Directive(msgspec.Struct, frozen=True):
+    """What `pause` or `resume` has last told a program."""
+
+    paused: bool = False
+    force: bool = False
+    series: _Word = ""
+    """Names the last one that was for all of the user's programs. A new series outranks whatever
+    one program was told before."""
+
+
+class CheckIn(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """A program about itself. Unknown fields are passed over, so that any release can be paused."""
+
+    pid: _Number
+    pid_namespace: _Number = 0
+    began: float = 0
+    """Tells it from an earlier process with its pid."""
+    directive: Directive = Directive()
+    wait: bool = False
+    """Hold the answer back while the directive is still the same."""
+    command: _Remark = "python"
+    state: _Word = "active"
+    mode: _Word = "normal"
+    keeps_guarantee: bool = False
+    threads: _Number = 0
+    tuned_calls: _Number = 0
+    default_calls: _Number = 0
+    usual_bypass: _Word = ""
+    saved_s: float | None = None
+    wrong_outputs: _Remarks = []
+    mismatch: _Remarks = []
+    warnings: _Remarks = []
+
+
+class Program(msgspec.Struct, kw_only=True):
+    """One line of `ps`. docs/reference/protocol.md explains the fields."""
+
+    pid: int
+    uid: int
+    user: str | None = None
+    """The client fills it in, since looking a name up can block."""
+    command: str
+    state: str
+    mode: str
+    threads: int
+    tuned_calls: int
+    default_calls: int
+    hit_rate: float | None
+    saved_s: float | None
+    last_contact_s: float
+    is_silent: bool
+    is_pending: bool
+    keeps_guarantee: bool
+    wrong_outputs: list[str]
+    mismatch: list[str]
+    warnings: list[str]
+
+
+class Programs(msgspec.Struct):
+    programs: list[Program]
+    is_paused: bool
+    """Whether the caller's programs are, as they start."""
+    is_complete: bool
+    """False while the daemon is so new that running programs may not have found it."""
+    unsaved: str | None = None
+    """Why a pause or a resume will be lost to programs that start after the daemon's restart."""
+
+
+class Pausing(_Request):
+    pids: Annotated[list[_Number], _Batch] | None = None
+    """Null is all of the caller's programs, and those that start later."""
+    force: bool = False
+    pid_namespace: _Number = 0
+    """The caller's."""
 
 
 # Other machines

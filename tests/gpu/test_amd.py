@@ -162,6 +162,28 @@ def test_a_program_gets_winners_through_tunableops_files(site, readings):
     assert Problem.mm(4, 4, 4, "bfloat16") in known and Problem.mm(4, 4, 4) not in known
 
 
+def test_a_pause_turns_tunableop_off_whatever_the_program_sets_meanwhile(site, readings):
+    seen, _ = run(
+        site,
+        """
+        assert is_right() and tuned.wait(100)
+        seen, client = [], tuned.Client()
+        for step in (
+            client.pause,
+            lambda: torch.set_float32_matmul_precision("high"),
+            tuned.enable,
+            client.resume,
+            lambda: (client.pause(), tuned.disable(), client.resume()),
+        ):
+            step()
+            assert is_right()
+            seen.append(stand_in.state.on)
+        print(json.dumps([seen, len(tunable.get_results())]))
+        """,
+    )
+    assert seen == [[False, False, False, True, False], 1]
+
+
 def test_where_tunableop_could_do_harm_a_program_runs_stock_and_is_told_why(site, readings):
     usual, sound = site.env, {"architecture": 942, "count": 1, "other_model": -1}
     for reason, variables, settings, first in [

@@ -12,27 +12,13 @@ import msgspec
 import psutil
 import pytest
 from support.programs import PRELUDE, program, use_compiler
-from support.site import COMMAND, new_site, until
+from support.site import COMMAND, until
 
 from tuned import Problem
 from tuned.protocol import Submission
 from tuned.results import Mode
 
 pytestmark = [pytest.mark.slow, pytest.mark.by_fork]
-
-
-@pytest.fixture(scope="module")
-def tuned_once():
-    with new_site(by_fork=True) as made:
-        made.python(program("tuned.enable(); is_tuned(); assert tuned.wait(200)"))
-        made.client().stop()
-        yield made
-
-
-@pytest.fixture
-def has_a_winner(site, tuned_once):
-    site.copy_store(tuned_once)
-    site.configure(tuning={"trials": False})  # so that every call runs the winner
 
 
 def test_winners_arrive_cover_their_bucket_and_are_revoked(site):

@@ -14,7 +14,14 @@ from rich.text import Text
 from tuned.cli.output import JsonFlag, complain, console, literal, print_json
 from tuned.client import Client
 from tuned.errors import DaemonUnavailable
-from tuned.protocol import DeviceHealth, Health, JobHealth, MemorySample, WorkerHealth
+from tuned.protocol import (
+    DeviceHealth,
+    Health,
+    JobHealth,
+    MemorySample,
+    ProgramsHealth,
+    WorkerHealth,
+)
 from tuned.units import duration, size
 
 commands = typer.Typer()
@@ -80,6 +87,7 @@ def _view(report: Health) -> RenderableType:
         "queue",
         f"{queue.running} running, {queue.queued} queued, {queue.done} done{failed}{waiting}",
     )
+    facts.add_row("programs", _programs(report.programs))
     for device in report.devices:
         facts.add_row(literal(device.device or device.name), literal(_device(device)))
     for job in report.jobs:
@@ -88,6 +96,12 @@ def _view(report: Health) -> RenderableType:
         facts.add_row("worker", literal(_worker(worker)))
     notes = (literal(note, "dim") for note in report.notes)
     return Group(facts, *_findings(report), *notes)
+
+
+def _programs(programs: ProgramsHealth) -> str:
+    paused = f", {programs.paused} paused" if programs.paused else ""
+    later = "; yours start paused, until `gemm-tuned resume`" if programs.is_paused else ""
+    return f"{programs.attached} attached{paused}{later}"
 
 
 def _device(device: DeviceHealth) -> str:

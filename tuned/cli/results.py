@@ -10,6 +10,7 @@ import typer
 from tuned import life
 from tuned.buckets import Range, named, spelled
 from tuned.cli import output, tune
+from tuned.cli.attached import active_programs
 from tuned.cli.output import JsonFlag, answer, complain, console, print_json, printable, table
 from tuned.cli.shapes import with_shape_options
 from tuned.client import WORKER_START_S, Client
@@ -55,14 +56,20 @@ def forget(
     everything: Annotated[bool, typer.Option("--all", help="Remove every result.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Remove stored results. Running programs stop using them."""
+    """Remove stored results. Running programs drop them, and have them tuned again."""
     if (key is not None) == everything:
         raise BadInput("give either a key from `gemm-tuned results`, or --all")
     with Client() as client:
         removed = client.forget_all() if key is None else 1
         if key is not None:
             client.forget(key)
+        running = active_programs(client)
     answer(as_json, {"removed": removed}, f"Removed {counted(removed, 'result')}.")
+    if running:
+        complain(
+            f"Shapes that are in use in {running} will be tuned again, and a frozen or "
+            "deterministic program keeps its kernels. For stock PyTorch, run `gemm-tuned pause`."
+        )
 
 
 def _subject(text: str, defaults: Defaults) -> Problem | str:

@@ -9,6 +9,7 @@ from typing import Annotated
 import platformdirs
 import typer
 
+from tuned.cli.attached import WITHOUT_A_DAEMON, active_programs
 from tuned.cli.output import JsonFlag, answer, complain
 from tuned.client import Client
 from tuned.errors import DaemonUnavailable
@@ -36,14 +37,20 @@ def serve(
 
 @commands.command()
 def stop() -> None:
-    """Stop the daemon. Unfinished jobs resume when it next starts."""
+    """Stop the daemon. Unfinished jobs resume when it next starts. See also `pause`."""
     try:
         with Client(start=False, timeout=5) as client:
+            running = active_programs(client)
             client.stop()
     except DaemonUnavailable as error:
         if error.code != "no_daemon":
             raise
-        complain("No daemon is running.")
+        complain(f"No daemon is running. {WITHOUT_A_DAEMON}")
+        return
+    if running:
+        complain(
+            f"Tuned kernels stay in use in {running}. For stock PyTorch, run `gemm-tuned pause`."
+        )
 
 
 def _quoted(word: str) -> str:

@@ -19,9 +19,11 @@ from tuned.daemon.devices.probe import HostProbe, Probe
 from tuned.daemon.queue.runner import Runner
 from tuned.daemon.queue.scheduler import Scheduler
 from tuned.daemon.store.journal import Journal
+from tuned.daemon.store.pauses import Pauses
 from tuned.daemon.store.records import Store
 from tuned.daemon.upgrade import Installation
 from tuned.daemon.watchdog.assess import EVENT_HOLDS_S
+from tuned.daemon.watchdog.roster import Roster
 from tuned.daemon.watchdog.thread import Watchdog
 from tuned.daemon.workers.device import Device
 from tuned.errors import BadInput, Refused, StoreError
@@ -54,6 +56,7 @@ class Service:
         )
         self.activity = Activity()
         """What programs have reported since the start."""
+        self.roster = Roster(Pauses(state_dir))
         self.stopping = False
         self.chores = Chores(functools.partial(self._note, "task_died"))
         self._census: asyncio.Task[list[Runner]] | None = None
@@ -147,6 +150,7 @@ class Service:
     async def _beat(self) -> None:
         while True:
             self.watchdog.loop_beat = time.monotonic()
+            self.roster.drop_the_gone()
             await asyncio.sleep(_BEAT_S)
 
     async def _tend_store(self) -> None:

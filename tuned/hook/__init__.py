@@ -166,7 +166,7 @@ def _await_build() -> None:
                 _is_building = False
         except Exception:
             _is_building = False
-            session.disable()
+            session.give_up()
             raise
 
     def keep_looking() -> None:

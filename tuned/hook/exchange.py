@@ -4,7 +4,7 @@ waits for the daemon, and a daemon that is absent, dead or hung costs the progra
 import contextlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Literal
 
@@ -71,8 +71,9 @@ class _Report:
 class _Lane:
     """The exchange about one device."""
 
-    def __init__(self, source: Source, transport: Transport) -> None:
+    def __init__(self, source: Source, transport: Transport, meet: Callable[[], None]) -> None:
         self.source = source
+        self._meet = meet
         self.cursor = ""
         self.mismatch: list[str] = []
         self.answered = 0.0
@@ -214,6 +215,7 @@ class _Lane:
             self.eager_until = time.monotonic() + _EAGER_FOR_S
         while reply.more:
             reply = ask(where)
+        self._meet()
         source.apply()
         return first
 
@@ -221,11 +223,13 @@ class _Lane:
 class Exchange:
     """One thread at a time may use it: take a `turn`."""
 
-    def __init__(self, amd: "Switch | None") -> None:
+    def __init__(self, amd: "Switch | None", meet: Callable[[], None]) -> None:
+        """`meet` learns whether the program is paused, and goes before any rule is applied."""
+        self._meet = meet
         self._turn = threading.Lock()
         self._amd = amd
         self._transport = Transport(client_socket(), _TIMEOUT_S)
-        self._lanes = {CPU: _Lane(Hooked(), self._transport)}
+        self._lanes = {CPU: _Lane(Hooked(), self._transport, meet)}
         self._audit = audit.Messenger(self._transport)
         self._gpu_trouble = ""
         self._bad_rounds = 0
@@ -251,6 +255,8 @@ class Exchange:
         """Why some of the program's shapes never reach the daemon."""
         if self._gpu_trouble:
             return self._gpu_trouble
+        if table.is_paused:
+            return "the program is paused, so its shapes are not seen. Run `gemm-tuned resume`"
         if _native.bypass_counts()[REASONS.index("too_many_shapes")]:
             return "the program has more shapes than the hook's table holds. Use fewer sizes"
         reasons = (reason for lane in self._lanes.values() for reason in lane.refused.values())
@@ -263,7 +269,7 @@ class Exchange:
 
     def for_child(self) -> "Exchange":
         """After a fork: the rules are inherited, and the lock, connection and counts are not."""
-        child = Exchange(None if self._amd and self._amd.source else self._amd)
+        child = Exchange(None if self._amd and self._amd.source else self._amd, self._meet)
         child._lanes[CPU].cursor = "" if self._turn.locked() else self._lanes[CPU].cursor
         return child
 
@@ -310,12 +316,12 @@ class Exchange:
 
     def _notice_gpus(self) -> None:
         if self._amd and self._amd.source and 0 not in self._lanes:
-            self._lanes[0] = _Lane(self._amd.source, self._transport)
+            self._lanes[0] = _Lane(self._amd.source, self._transport, self._meet)
         if self._gpu_trouble or not gpus.is_nvidia():
             return
         try:
             for gpu in set(gpus_in_use()) - self._lanes.keys():
-                self._lanes[gpu] = _Lane(Hooked(gpu), self._transport)
+                self._lanes[gpu] = _Lane(Hooked(gpu), self._transport, self._meet)
         except RuntimeError as error:
             self._gpu_trouble = f"nothing is tuned on this program's GPUs: {error}"
             warn_once(self._gpu_trouble)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from tuned.errors import BadInput, TunedError
 from tuned.hook import audit, checkpoints, notes, reproducible, threads
+from tuned.hook.attachment import Attachment
 from tuned.hook.binary import build, library
 from tuned.hook.exchange import EAGER_S, Exchange
 from tuned.hook.statistics import REASONS, Stats, Untuned
@@ -51,6 +52,7 @@ class Session:
             from tuned.hook import tunable
 
             self._amd = tunable.Switch()
+        self._attachment = Attachment(self._amd, self.stats, self._mismatch)
         self._may_start = True
         self.is_reproducible = False
         self._make_locks()
@@ -73,13 +75,20 @@ class Session:
     def expect_hook(self) -> None:
         """A background thread will call `enable`. TunableOp's set-up writes to the environment,
         so it is left to the program's thread that first opens a GPU."""
+        self._attachment.start()
         if self._amd:
             self._amd.turn(True)
 
     def enable(
         self, results: str | os.PathLike[str] | None, start_daemon: bool, in_order: bool
     ) -> None:
-        self._hook = self._hook or build.load()
+        if results is None and self._pinned is None:  # even without a hook, so that `ps` shows that
+            self._attachment.start()
+        try:
+            self._hook = self._hook or build.load()
+        except Exception:
+            self.give_up()
+            raise
         if in_order:
             reproducible.prepare()
         if self._amd:
@@ -89,17 +98,24 @@ class Session:
         elif self._exchange is None and self._pinned is None:
             self._may_start = start_daemon
             self._connect()
+        self._attachment.set_reproducible(in_order)
         library.activate(self._hook, _native.router_api(in_order))
-        self.is_reproducible = in_order
+        self.is_reproducible, self._attachment.state = in_order, "active"
+
+    def give_up(self) -> None:
+        """The hook could not be built or loaded."""
+        self.disable()
+        self._attachment.state = "no_hook"
 
     def disable(self) -> None:
         self._look_for_overrides()
-        self.is_reproducible = False
+        self.is_reproducible, self._attachment.state = False, "disabled"
         if self._hook:
             with contextlib.suppress(TunedError):  # it could not be installed, and so is off
                 library.activate(self._hook, None)
         if self._amd:
             self._amd.turn(False)
+        self._attachment.set_reproducible(False)
 
     def _look_for_overrides(self) -> None:
         if self.is_reproducible and self._hook:
@@ -112,6 +128,7 @@ class Session:
         with self._exchange.turn() if self._exchange else contextlib.nullcontext():
             self._pinned, self._exchange = pinned, None
             pinned.apply()
+        self._attachment.is_pinned = True
         notes.leave_obstacle(f"the program pins {path}, and so uses no daemon. Run it without that")
         self._watch(pinned)
 
@@ -130,7 +147,7 @@ class Session:
         threads.start(look)
 
     def _connect(self) -> None:
-        exchange = self._exchange = Exchange(self._amd)
+        exchange = self._exchange = Exchange(self._amd, self._attachment.meet)
         self._daemon_up = exchange.has_daemon()
         threads.start(lambda: self._keep_exchanging(exchange, self._may_start))
         with threads.waiting():
@@ -173,6 +190,7 @@ class Session:
     def _after_fork(self) -> None:
         _native.reset_counts()
         self._make_locks()
+        self._attachment.after_fork()
         if self._pinned:
             self._watch(self._pinned)
         if self._exchange:
@@ -250,6 +268,9 @@ class Session:
             abandoned.set()
         return tuned.is_set() and not exchange.mismatch
 
+    def _mismatch(self) -> list[str]:
+        return exchange.mismatch if (exchange := self._exchange) else []
+
     def stats(self) -> Stats:
         self._look_for_overrides()
         shapes, bypassed = list(tallies()), _native.bypass_counts()
@@ -267,7 +288,7 @@ class Session:
             default_s=sum(t.missed_seconds + t.default_seconds for t in shapes),
             saved_s=max(sum(t.saved_seconds for t in shapes), 0),
             untuned=untuned,
-            mismatch=self._exchange.mismatch if self._exchange else [],
+            mismatch=self._mismatch(),
             elapsed_s=time.clock_gettime(time.CLOCK_BOOTTIME) - host.process_began(),
             trial_s=_native.trial_seconds(),
             on_trial=sum(not t.untuned for t in to_come),

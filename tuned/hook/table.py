@@ -139,6 +139,7 @@ class _Held(msgspec.Struct, gc=False):
 class Table:
     def __init__(self) -> None:
         self.frozen = False
+        self.is_paused = False
         self.began_late = False
         """The program has made calls that the hook did not see."""
         self._rules: dict[int, dict[str, _Held]] = defaultdict(dict)
@@ -157,6 +158,20 @@ class Table:
         with self._lock:
             self.frozen = True
             _native.stop_trials()
+
+    def set_paused(self, paused: bool, force: bool, is_starting: bool = False) -> None:
+        """Unless kernels must not change now. The rules stay, and go on arriving."""
+        with self._lock:
+            if paused == self.is_paused:
+                return
+            has_begun = not is_starting or self._has_made_calls()
+            is_held = self.frozen or (torch.are_deterministic_algorithms_enabled() and has_begun)
+            if force or not is_held:
+                _native.set_paused(paused)
+                self.is_paused = paused
+
+    def _has_made_calls(self) -> bool:
+        return self.began_late or any(tallies())
 
     def clear(self) -> None:
         self._rules.clear()
@@ -224,7 +239,7 @@ class Table:
         with self._lock:
             if self.frozen or not self._stale:
                 return
-            if torch.are_deterministic_algorithms_enabled() and (self.began_late or any(tallies())):
+            if torch.are_deterministic_algorithms_enabled() and self._has_made_calls():
                 return
             self._stale = False
             wanted = {

@@ -11,6 +11,7 @@ import functools
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -166,14 +167,27 @@ class Tunable(Source):
 
 
 class Switch:
-    """Has TunableOp on while the hook is on and nothing stands against it, but never before the
-    program has started on its GPUs."""
+    """Has TunableOp on while the hook is on, unpaused, and nothing stands against it, but never
+    before the program has started on its GPUs."""
 
     def __init__(self) -> None:
         self.source: Tunable | None = None
         self._wanted = False
         self._asked = False
         self._architecture = ""
+        self._is_paused = False
+        self._is_allowed = False
+        """By the program's settings, which only its own threads may look at."""
+        self._turning = threading.RLock()
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_turning", threading.RLock()))
+
+    def set_paused(self, paused: bool) -> None:
+        """Any thread may call this."""
+        with self._turning:
+            if paused != self._is_paused:
+                self._is_paused = paused
+                if self.source:
+                    self.source.turn(self._is_allowed and not paused)
 
     def turn(self, on: bool) -> None:
         self._wanted = on
@@ -198,9 +212,10 @@ class Switch:
             for name in _SETTERS:
                 _wrap(name, functools.partial(self._around_setter, source))
             for name in _CONTROLS:
-                _wrap(name, source.around_control)
-            self._follow_settings(source)
-            self.source = source
+                _wrap(name, functools.partial(self._around_control, source))
+            with self._turning:
+                self._follow_settings(source)
+                self.source = source
         except Exception as error:
             _say_stock(f"TunableOp cannot be set up ({error})")
 
@@ -208,14 +223,22 @@ class Switch:
         reason = _obstacle_in_settings(self._architecture) if self._wanted else None
         if reason and not source.is_given_up:
             _say_stock(reason)
-        source.turn(self._wanted and not reason)
+        with self._turning:
+            self._is_allowed = self._wanted and not reason
+            source.turn(self._is_allowed and not self._is_paused)
 
     def _around_setter(self, source: Tunable, call: Callable[[], object]) -> object:
-        source.turn(False)  # first, since other threads go on multiplying
+        with self._turning:
+            self._is_allowed = False
+            source.turn(False)  # first, since other threads go on multiplying
         try:
             return call()
         finally:
             self._follow_settings(source)
+
+    def _around_control(self, source: Tunable, call: Callable[[], object]) -> object:
+        with self._turning:
+            return source.around_control(call)
 
 
 def _wrap(name: str, around: Callable[[Callable[[], object]], object]) -> None:

@@ -5,19 +5,25 @@ import sys
 import warnings
 from collections.abc import Iterator
 
-_said: set[str] = set()
+_said: dict[str, str] = {}
+"""By topic."""
 
 
 def warn_once(message: str, topic: str | None = None) -> None:
     """Of the messages on one `topic`, only the first is given."""
     if (topic or message) in _said:
         return
-    _said.add(topic or message)
+    _said[topic or message] = message
     with contextlib.suppress(Exception):  # the program may have closed stderr
         try:
             warnings.warn(f"gemm-tuned: {message}", RuntimeWarning, stacklevel=3)
         except RuntimeWarning as warning:  # the program turns warnings into errors
             print(warning, file=sys.stderr)
+
+
+def recent() -> list[str]:
+    """The warnings that have been given, oldest first."""
+    return list(_said.values())
 
 
 @contextlib.contextmanager

@@ -54,6 +54,14 @@ def process_began() -> float:
     return int(fields[19]) / os.sysconf("SC_CLK_TCK")
 
 
+def pid_namespace() -> int:
+    """A number that is the same for all processes that mean the same by a pid. 0 if unknown."""
+    try:
+        return Path("/proc/self/ns/pid").stat().st_ino
+    except OSError:
+        return 0
+
+
 def is_shared(path: Path) -> bool:
     """Whether it is, or would be made, on a file system that other machines mount."""
     real = Path(os.path.realpath(path))  # first, since looking is what mounts an automounted home

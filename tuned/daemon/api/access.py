@@ -23,10 +23,10 @@ def group_id(name: str) -> int:
 def caller_on(connection: socket.socket, group: int | None) -> Caller:
     """root and the daemon's own user administer it. Members of `group` may tune."""
     option = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    _, uid, gid = _CREDENTIALS.unpack(option)
+    pid, uid, gid = _CREDENTIALS.unpack(option)
     if uid in (0, os.geteuid()):
-        return Caller(uid, admin=True)
+        return Caller(uid, admin=True, pid=pid)
     groups = array.array("I", connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, 1024))
     if group is not None and (group == gid or group in groups):
-        return Caller(uid, admin=False)
+        return Caller(uid, admin=False, pid=pid)
     raise Refused("this daemon does not admit you: ask to be added to its group", "forbidden")

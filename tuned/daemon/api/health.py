@@ -7,6 +7,8 @@ from importlib import metadata
 
 import msgspec
 
+from tuned.daemon.api.attached import health_of_programs
+from tuned.daemon.api.jobs import Caller
 from tuned.daemon.devices.probe import STALE_S
 from tuned.daemon.queue.runner import Runner
 from tuned.daemon.service import Service
@@ -18,6 +20,7 @@ from tuned.protocol import (
     Finding,
     Health,
     JobHealth,
+    ProgramsHealth,
     QueueHealth,
     Reading,
     WorkerHealth,
@@ -33,8 +36,12 @@ def watchdog_is_alive(service: Service) -> bool:
     return time.monotonic() - service.watchdog.beat < LOOP_SILENT_S
 
 
-def health_of(service: Service) -> Health:
-    findings = list(service.watchdog.findings)
+def health_of(service: Service, caller: Caller | None = None) -> Health:
+    """Without a caller, it says nothing of programs."""
+    programs, of_programs = (
+        health_of_programs(service.roster, caller) if caller else (ProgramsHealth(), [])
+    )
+    findings = [*service.watchdog.findings, *of_programs]
     if not watchdog_is_alive(service):
         stalled = finding(
             "watchdog_stalled", "the watchdog is stuck: no deadline is kept", "failing"
@@ -68,6 +75,7 @@ def health_of(service: Service) -> Health:
         ),
         notes=[probe.sample.note for probe in service.probes if probe.sample.note],
         jobs=[job for runner in runners if (job := _job(runner))],
+        programs=programs,
     )
 
 

@@ -29,6 +29,8 @@ _HEARTBEAT_S = 1
 class Caller:
     uid: int
     admin: bool
+    pid: int = 0
+    """As the daemon sees it, or 0 if it cannot."""
 
     def view(self, result: Result) -> Result:
         """Without what other users' programs have found."""

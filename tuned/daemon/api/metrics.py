@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from tuned.daemon.api.health import health_of
+from tuned.daemon.api.jobs import Caller
 from tuned.daemon.service import Service
 from tuned.protocol import Activity, Reason
 
@@ -45,7 +46,8 @@ class _Collector(Collector):
         self._service = service
 
     def collect(self) -> Iterator[Metric]:
-        service, health = self._service, health_of(self._service)
+        # As an administrator sees it. Only counts are taken from that.
+        service, health = self._service, health_of(self._service, Caller(0, admin=True))
         statuses = {name: int(name == health.status) for name in ("ok", "degraded", "failing")}
         yield _family("status", "1 for the daemon's status.", "status", statuses)
         kinds = Counter(finding.kind for finding in health.findings)
@@ -55,6 +57,9 @@ class _Collector(Collector):
         ended = {str(state): count for state, count in service.scheduler.ended.items()}
         yield _family("jobs_total", "Jobs that have ended.", "state", {"done": 0} | ended)
         yield _family("faults_total", "Faults since the start.", "kind", service.journal.counts)
+        paused = health.programs.paused
+        attached = {"false": health.programs.attached - paused, "true": paused}
+        yield _family("programs", "Attached programs.", "paused", attached)
         yield from _programs(service.activity)
         memory = {f"worker {worker.device}": worker.memory_bytes for worker in health.workers}
         memory["daemon"] = health.daemon.memory_bytes

@@ -10,7 +10,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from tuned import protocol
-from tuned.daemon.api import jobs, programs, sharing, waiting
+from tuned.daemon.api import attached, jobs, programs, sharing, waiting
 from tuned.daemon.api.explain import explain
 from tuned.daemon.api.health import health_of
 from tuned.daemon.api.metrics import metrics_of
@@ -28,6 +28,8 @@ BODY_TIMEOUT_S = 5
 _WRITE_TIMEOUT_S = 60
 _LONGEST_WAIT_S = 60
 _LONGEST_PAGE = 1000
+_CHECK_IN_BYTES = 2**15
+"""The daemon holds each program's for a second."""
 
 
 def json(value: object, status: int = 200) -> web.Response:
@@ -35,16 +37,17 @@ def json(value: object, status: int = 200) -> web.Response:
     return web.Response(body=body, status=status, content_type="application/json")
 
 
-async def _body(request: web.Request, kind: type[T]) -> T:
+async def _body(request: web.Request, kind: type[T], most: int = protocol.MAX_BODY_BYTES) -> T:
     too_large = Refused(
-        f"the body is larger than {protocol.MAX_BODY_BYTES} bytes: send fewer problems at a time",
-        "body_too_large",
+        f"the body is larger than {most} bytes: send less at a time", "body_too_large"
     )
-    if (request.content_length or 0) > protocol.MAX_BODY_BYTES:
+    if (request.content_length or 0) > most:
         raise too_large
     try:
         async with asyncio.timeout(BODY_TIMEOUT_S):
-            return msgspec.json.decode(await request.read(), type=kind)
+            if len(body := await request.read()) > most:  # it came in chunks
+                raise too_large
+            return msgspec.json.decode(body, type=kind)
     except TimeoutError:
         raise Refused(f"the body took over {BODY_TIMEOUT_S} s to arrive", "timeout") from None
     except web.HTTPRequestEntityTooLarge:
@@ -121,7 +124,10 @@ class Routes:
             web.get("/v1/environments", _shown(lambda: list(store.environments().values()))),
             web.get("/v1/environment", self.environment),
             web.post("/v1/sync", self.sync),
-            web.get("/v1/health", _shown(lambda: health_of(self._service))),
+            web.post("/v1/check-in", self.check_in),
+            web.get("/v1/programs", self.attached),
+            web.post("/v1/{verb:pause|resume}", _whole(self.direct)),
+            web.get("/v1/health", self.health),
             web.get("/v1/health/watch", self.watch),
             web.get("/v1/history", _shown(self._service.watchdog.history)),
             web.post("/v1/wrong_outputs", _whole(self.wrong_output)),
@@ -198,13 +204,28 @@ class Routes:
         body = await _body(request, protocol.Sync)
         return json(await programs.sync(self._service, body, request[CALLER]))
 
+    async def check_in(self, request: web.Request) -> web.Response:
+        said, caller = await _body(request, protocol.CheckIn, _CHECK_IN_BYTES), request[CALLER]
+        return json(await self._service.roster.check_in(said, caller.uid, caller.pid, caller.admin))
+
+    async def attached(self, request: web.Request) -> web.Response:
+        namespace = int(_number(request, "pid_namespace", 2**53))
+        return json(attached.listing(self._service.roster, request[CALLER], namespace))
+
+    async def direct(self, request: web.Request) -> web.Response:
+        asked, paused = await _body(request, protocol.Pausing), request.path == "/v1/pause"
+        return json(await attached.direct(self._service.roster, request[CALLER], asked, paused))
+
+    async def health(self, request: web.Request) -> web.Response:
+        return json(health_of(self._service, request[CALLER]))
+
     async def watch(self, request: web.Request) -> web.StreamResponse:
         async def changes() -> AsyncGenerator[Sequence[object], None]:
             wake = asyncio.Event()
             self._service.watchdog.on_change.append(wake.set)
             try:
                 while not self._service.stopping:
-                    yield [health_of(self._service)]
+                    yield [health_of(self._service, request[CALLER])]
                     await nap(wake, 1)
             finally:
                 self._service.watchdog.on_change.remove(wake.set)
