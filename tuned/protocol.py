@@ -368,6 +368,7 @@ class Activity(_Request):
     tuned_calls: _Count = 0
     bypassed: dict[Reason, _Count] = {}
     saved_s: _Amount = 0
+    """A guess, summed over threads, which only paces verifying. `Use` has the figure to show."""
 
     def add(self, more: "Activity") -> None:
         self.tuned_calls += more.tuned_calls
@@ -409,6 +410,7 @@ class Rule(msgspec.Struct, omit_defaults=True, gc=False):
     live: tuple[Live, ...] = ()
     margin: float = 0
     """What a candidate must gain on the program's own calls, if it may judge."""
+    tuning_s: float | None = None
 
     @property
     def may_judge(self) -> bool:

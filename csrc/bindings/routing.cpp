@@ -51,6 +51,7 @@ void bind_trial(py::module_& module) {
            "default_cost"_a = py::none(), py::keep_alive<1, 5>())
       .def_property_readonly("in_use", &Trial::in_use)
       .def_property_readonly("judged", [](const Trial& trial) { return trial.findings().judged; })
+      .def_property_readonly("least_speedup", &Trial::least_speedup)
       .def("stop", &Trial::stop)
       .def("is_due", &Trial::is_due)
       .def(
@@ -183,7 +184,20 @@ void bind_routing(py::module_& module) {
       .def_readonly("tuned_calls", &Tally::tuned_calls)
       .def_readonly("tuned_seconds", &Tally::tuned_seconds)
       .def_readonly("default_seconds", &Tally::default_seconds)
-      .def_readonly("saved_seconds", &Tally::saved_seconds);
+      .def_readonly("least_saved_seconds", &Tally::least_saved_seconds);
+  py::class_<Totals>(module, "Totals")
+      .def(py::init<>())
+      .def_readonly("tuned_calls", &Totals::tuned_calls)
+      .def_readonly("default_calls", &Totals::default_calls)
+      .def_readonly("tuned_seconds", &Totals::tuned_seconds)
+      .def_readonly("default_seconds", &Totals::default_seconds)
+      .def_readonly("guessed_saved_seconds", &Totals::guessed_saved_seconds)
+      .def_readonly("least_saved_seconds", &Totals::least_saved_seconds)
+      .def_readonly("measured_seconds", &Totals::measured_seconds)
+      .def_readonly("has_gpu_calls", &Totals::has_gpu_calls)
+      .def_readonly("callers", &Totals::callers)
+      .def_readonly("caller_seconds", &Totals::caller_seconds)
+      .def_readonly("caller_running_seconds", &Totals::caller_running_seconds);
   module.def("router_api", [](bool reproducible) {
     return reinterpret_cast<std::uintptr_t>(&router_api(reproducible));
   });
@@ -217,8 +231,10 @@ void bind_routing(py::module_& module) {
   module.def("trial_seconds", trial_seconds);
   module.def("totals", [] {
     const Totals sum = totals();
-    return std::pair{sum.tuned_calls, sum.saved_seconds};
+    return std::pair{sum.tuned_calls, sum.guessed_saved_seconds};
   });
+  module.def("all_totals", totals);
+  module.def("begin_period", [] { ++period; });
   module.def("tallies", tallies, "first"_a, "count"_a);
   module.def("bypass_counts", bypass_counts);
   module.def("reset_counts", reset_counts);

@@ -9,6 +9,7 @@
 #include "hook/gemm/activation.h"
 #include "hook/gemm/quantized.h"
 #include "hook/gemm/vectors.h"
+#include "hook/operator_times.h"
 #include "hook/uncovered.h"
 #ifdef GT_CUDA
 #include "hook/gemm/cuda.h"
@@ -77,6 +78,20 @@ GT_EXPORT void gemm_tuned_leave_out(const char* name) {
   if (std::erase_if(gt::overloads(), is_named) > 0) gt::left_out.emplace_back(name);
 }
 
+// Counts the time in operators that we do not cover, from nothing. It has to come before the hook
+// is turned on.
+GT_EXPORT void gemm_tuned_time_operators() {
+  for (auto& sum : gt::OperatorTimes::sums) sum.calls = sum.nanoseconds = 0;
+  gt::OperatorTimes::start();
+}
+
+// Tells of each that has been called.
+GT_EXPORT void gemm_tuned_operator_times(void (*tell)(const char*, std::int64_t, std::int64_t)) {
+  for (const auto& sum : gt::OperatorTimes::sums) {
+    if (sum.calls > 0) tell(sum.name.load()->c_str(), sum.calls, sum.nanoseconds);
+  }
+}
+
 // Turns the hook on, or with null off. Returns an error message, or null.
 GT_EXPORT const char* gemm_tuned_activate(const gt::Api* api) {
   static const std::string error = gt::quietly([] {
@@ -88,6 +103,6 @@ GT_EXPORT const char* gemm_tuned_activate(const gt::Api* api) {
         gt::quietly([] { gt::count_uncovered(gt::left_out); });
     if (!counting_error.empty()) return counting_error.c_str();
   }
-  gt::active = api;
+  gt::active = gt::OperatorTimes::in_place_of(api);
   return nullptr;
 }

@@ -1,12 +1,23 @@
 #include "routing/counts.h"
 
 #include <algorithm>
+#include <ctime>
 
 #include "routing/router.h"
 #include "routing/rules.h"
 
 namespace gt {
 namespace {
+
+Counter callers{0};
+Counter caller_ns{0};
+Counter caller_running_ns{0};
+
+Index nanoseconds_on(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return Index{time.tv_sec} * 1'000'000'000 + time.tv_nsec;
+}
 
 template <class Body>
 void each_slot(const Body& body) {
@@ -32,6 +43,16 @@ bool is_on_trial(const Slot& slot) {
   });
 }
 
+std::optional<double> least_saved_seconds(const Slot& slot) {
+  const Rule* last = slot.last;
+  // A GPU works beside the program, and the reproducible mode's default is not PyTorch's kernel.
+  if (last == nullptr || slot.mode.gpu >= 0 || slot.mode.reproducible) return std::nullopt;
+  const auto speedup = last->trial->least_speedup();
+  if (!speedup) return std::nullopt;
+  // The guess was made call by call, so it remembers earlier kernels that gained less.
+  return std::min(seconds(slot.saved_ns), seconds(slot.tuned_ns) * (*speedup - 1));
+}
+
 }  // namespace
 
 std::vector<Tally> tallies(std::size_t first, std::size_t count) {
@@ -47,7 +68,7 @@ std::vector<Tally> tallies(std::size_t first, std::size_t count) {
     some.push_back({id, missed != nullptr ? operator_of(*missed).copy(*missed) : nullptr,
                     slot->mode, slot->low, slot->key.high, untuned, slot->held, is_on_trial(*slot),
                     slot->missed_calls, seconds(slot->missed_ns), slot->tuned_calls,
-                    seconds(slot->tuned_ns), seconds(slot->default_ns), seconds(slot->saved_ns),
+                    seconds(slot->tuned_ns), seconds(slot->default_ns), least_saved_seconds(*slot),
                     last != nullptr ? last->key : ""});
   }
   return some;
@@ -84,15 +105,45 @@ Totals totals() {
   Totals sum;
   each_slot([&](const Slot& slot) {
     sum.tuned_calls += slot.tuned_calls;
-    sum.saved_seconds += seconds(slot.saved_ns);
+    sum.default_calls += slot.missed_calls + slot.default_calls;
+    sum.tuned_seconds += seconds(slot.tuned_ns);
+    sum.default_seconds += seconds(slot.missed_ns) + seconds(slot.default_ns);
+    sum.guessed_saved_seconds += seconds(slot.saved_ns);
+    if (const auto least = least_saved_seconds(slot)) {
+      sum.least_saved_seconds += *least;
+      sum.measured_seconds += seconds(slot.tuned_ns);
+    }
+    if (slot.mode.gpu >= 0 && slot.tuned_calls + slot.missed_calls + slot.default_calls > 0) {
+      sum.has_gpu_calls = true;
+    }
   });
+  sum.callers = callers;
+  sum.caller_seconds = seconds(caller_ns);
+  sum.caller_running_seconds = seconds(caller_running_ns);
   return sum;
+}
+
+void count_first_call_in_period() {
+  thread_local Index then = 0;
+  thread_local Index running_then = 0;
+  const Index now = nanoseconds_on(CLOCK_MONOTONIC);
+  const Index running = nanoseconds_on(CLOCK_THREAD_CPUTIME_ID);
+  if (period_of_last_call >= 0) {
+    add(caller_ns, now - then);
+    add(caller_running_ns, running - running_then);
+  }
+  then = now;
+  running_then = running;
+  period_of_last_call = period;
+  add(callers, 1);
 }
 
 void reset_counts() {
   for (Counter& counter : bypasses) counter = 0;
   uncovered_calls = 0;
   reset_audit_totals();
+  callers = caller_ns = caller_running_ns = 0;
+  period_of_last_call = -1;  // after a fork, the thread's own clock starts again
   each_slot([](Slot& slot) {
     for (Counter* counter :
          {&slot.missed_calls, &slot.missed_ns, &slot.tuned_calls, &slot.tuned_ns,

@@ -6,6 +6,7 @@
 
 #include "common/marker.h"
 #include "common/scratch.h"
+#include "routing/counts.h"
 #include "routing/rules.h"
 
 namespace gt {
@@ -149,6 +150,7 @@ void count_tuned(const Route& route, double seconds, double saved_seconds) {
   add(route.slot->tuned_calls, 1);
   add(route.slot->tuned_ns, nanoseconds(seconds));
   add(route.slot->saved_ns, nanoseconds(saved_seconds));
+  count_caller();
 }
 
 const CpuKernel& kernel_of(const Route& route) {
@@ -254,6 +256,7 @@ void end_turn(const Route& route, void* stream, bool as_told) {
 
 void time_default(const Route& route, std::int64_t spent_ns) {
   add(route.rule != nullptr ? route.slot->default_ns : route.slot->missed_ns, spent_ns);
+  count_caller();
 }
 
 // A shape that was tuned by name answers for no other, so another takes its place as the slot's

@@ -41,6 +41,15 @@ double Trial::Recent::median() const {
   return (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
 }
 
+double Trial::Recent::low() const {
+  // By the sign test: the lowest of 5, the second of 8, the third of 11 and the fourth of 14.
+  const std::size_t count = std::min(count_, values_.size());
+  if (count < 5) return 0;
+  auto sorted = values_;
+  std::sort(sorted.begin(), sorted.begin() + count);
+  return sorted[(count - 5) / 3];
+}
+
 Trial::Trial(int contestants, const Findings& start, double margin, Allowance& allowance,
              std::unique_ptr<Timer> timer, std::uint32_t seed)
     : contestants_(contestants),
@@ -54,6 +63,7 @@ Trial::Trial(int contestants, const Findings& start, double margin, Allowance& a
       default_cost_(start.default_cost.value_or(0)),
       in_use_cost_(default_cost_ / (start.in_use != 0 ? start.speedup : 1)),
       judge_(is_watching() ? 1 : margin),
+      warm_speedup_(start.speedup),
       coin_(seed) {}
 
 bool Trial::may_change() const {
@@ -176,6 +186,8 @@ void Trial::challenge(double in_use_cost, double challenger_cost) {
       speedups_.scale(gains_.median());
     }
     speedup_ = (over_default ? 1 : speedup_.load()) * gains_.median();
+    warm_speedup_ = (over_default ? 1 : warm_speedup_) * gains_.median();
+    least_speedup_ = std::min(speedups_.low(), warm_speedup_);
   }
   gains_ = {};
   best_gain_ = 0;
@@ -187,6 +199,7 @@ void Trial::challenge(double in_use_cost, double challenger_cost) {
 
 void Trial::watch(double now, double in_use_cost, double default_cost) {
   speedups_.add(default_cost / in_use_cost);
+  least_speedup_ = std::min(speedups_.low(), warm_speedup_);
   const bool is_known = speedups_.count() >= kEnoughPairs;
   if (is_known) {
     speedup_ = speedups_.median();
@@ -221,6 +234,11 @@ double Trial::saved_by(int contestant, double seconds, double flops) const {
   if (in_use() != 0 && in_use() != contestant) return seconds * (speedup_ - 1);
   const double default_cost = default_cost_;
   return default_cost > 0 ? default_cost * flops - seconds : 0;
+}
+
+std::optional<double> Trial::least_speedup() const {
+  const double least = in_use() == 0 ? 1 : least_speedup_.load();
+  return least > 0 ? std::optional(least) : std::nullopt;
 }
 
 }  // namespace gt

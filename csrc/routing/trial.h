@@ -73,8 +73,11 @@ class Trial {
   [[nodiscard]] double usual_seconds(double flops) const { return in_use_cost_ * flops; }
   // Follows every call that ran on another contestant than the default, timed for a pair or not.
   void ran(int contestant, double seconds, double flops);
-  // By a call that ran on another contestant than the default. Negative if it lost time.
+  // A guess, for a call that ran on another contestant than the default. Negative if it lost time.
   [[nodiscard]] double saved_by(int contestant, double seconds, double flops) const;
+  // What the contestant in use gains over the default at least. Nothing until this program has
+  // timed the two often enough.
+  [[nodiscard]] std::optional<double> least_speedup() const;
 
  private:
   static constexpr int kStopped = 1 << 30;
@@ -86,6 +89,9 @@ class Trial {
     void scale(double factor);
     [[nodiscard]] std::size_t count() const { return count_; }
     [[nodiscard]] double median() const;
+    // A value that the series' true median exceeds with a chance of 96% or more, or 0 if there are
+    // too few for that.
+    [[nodiscard]] double low() const;
 
    private:
     std::array<float, 15> values_{};
@@ -110,6 +116,7 @@ class Trial {
   std::atomic<int> pairs_{0};
   std::atomic<int> calls_to_skip_;
   std::atomic<double> speedup_;
+  std::atomic<double> least_speedup_{0};
   std::atomic<double> default_cost_;
   std::atomic<double> in_use_cost_;       // of its latest call
   std::atomic<double> ran_seconds_{0};    // of all calls that `ran` was told of
@@ -119,6 +126,9 @@ class Trial {
   Judge judge_;
   Recent gains_;     // the challenger's over the one in use
   Recent speedups_;  // the one in use's over the default
+  // From the race or the trial that it won, where the default ran often. In a watch the default is
+  // cold, and looks slower than it is.
+  double warm_speedup_;
   double rest_until_ = 0;
   double watch_seconds_ = 0;  // what the default's turns have added
   double best_gain_ = 0;      // of the challenger's pairs; 0 before its first

@@ -130,6 +130,33 @@ def test_the_saving_follows_the_programs_own_times():
         assert program.saved_s == pytest.approx(program.stock_s - (program.now - began), rel=0.25)
 
 
+def test_fewer_than_five_timings_of_the_default_are_no_evidence():
+    program, timings = Program([2, 1], in_use=1), 0
+    while program.trial.least_speedup is None:
+        timings += program.call() == 0
+    assert timings == 5 and 1.8 < program.trial.least_speedup <= 2
+
+
+@pytest.mark.parametrize("in_use", [0, 1])
+def test_a_default_that_is_slow_when_it_runs_rarely_does_not_raise_the_least_speedup(in_use):
+    program = Program([2, 1], in_use=in_use, noise=0)
+    program.calls(20)
+    program.costs = [5, 1]
+    assert program.calls(20_000)[0] > 15
+    assert program.trial.least_speedup == pytest.approx(2)
+
+
+def test_the_least_speedup_is_seldom_above_the_true_one_on_a_busy_machine():
+    too_high = 0
+    for seed in range(200):
+        program = Program([4, 1], in_use=1, seed=seed, noise=0.5)
+        program.costs = [1.1, 1]  # the race's figure holds for another size
+        while program.trial.least_speedup is None:
+            program.call()
+        too_high += program.trial.least_speedup > 1.1
+    assert too_high <= 14
+
+
 def test_a_stopped_trial_changes_nothing_even_in_its_deciding_call():
     program = Program([2, 1])
     program.calls(19)

@@ -229,7 +229,8 @@ def test_misses_wait_for_an_idle_gpu_and_serve_the_next_run(site, readings):
     readings.set(busy=0)
     until(lambda: site.health().queue.done)
     summary = json.loads(site.run("run", "--json", "--", *command).stderr)
-    assert summary["tuned_calls"] > 0 and summary["saved_s"] > 0
+    assert summary["tuned_calls"] > 0 and summary["replaced_s"] > summary["tuned_s"]
+    assert (summary["saved_s"], summary["is_saving_measured"]) == (0, False)
 
 
 @pytest.mark.parametrize(

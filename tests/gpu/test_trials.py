@@ -92,7 +92,8 @@ def test_a_program_adopts_the_faster_kernel_and_never_waits_for_its_gpu(site):
         lengths = iter(range(10**4))
         settling = calls(80, lambda: call(17 + next(lengths) % 16))
         assert route(call) == "tuned"
-        print(json.dumps([queued, settling, calls(20), tuned.stats().saved_s]))
+        settled, stats = calls(20), tuned.stats()
+        print(json.dumps([queued, settling, settled, stats.replaced_s - stats.tuned_s]))
         """,
     )
     assert queued >= 50 and 0 < settling[1] <= 16 and settled == [20, 0] and saved > 0

@@ -74,7 +74,7 @@ def test_a_busy_program_gains_in_its_first_run_and_the_next_starts_with_its_verd
         with open(f"/proc/{worker.pid}/maps") as maps:
             print("libtorch" in maps.read(), "libnone" in open("/proc/self/maps").read())
         stats = tuned.stats()
-        assert stats.saved_s > 0 and stats.bypassed["on_trial"] >= 10
+        assert stats.least_call_speedup > 1 and stats.bypassed["on_trial"] >= 10
     """
     assert site.python(program(HAS_WON + source)).stdout == "False False\n"
     (result,) = site.client().results()
@@ -87,7 +87,6 @@ def test_a_busy_program_gains_in_its_first_run_and_the_next_starts_with_its_verd
     metrics = dict(line.rsplit(" ", 1) for line in site.http("GET", "/metrics")[1].splitlines())
     assert float(metrics['gemm_tuned_program_bypasses_total{reason="on_trial"}']) >= 10
     assert float(metrics['gemm_tuned_program_calls_total{kernel="tuned"}']) >= 15
-    assert float(metrics["gemm_tuned_program_saved_seconds_total"]) > 0
 
     site.run("wait")
     (raced,) = site.client().results()
@@ -255,7 +254,7 @@ def test_run_pins_an_unchanged_program(site, other_site, on_trial):
     site.serve()
     assert tuned_calls(site, "--freeze") == 0
     summary = site.run("run", "--tune", "--", *command).stderr
-    assert "was in operators that we cover" in summary and "saved about" in summary
+    assert "was in operators that we cover" in summary and "time saved: not measured" in summary
     assert tuned_calls(site, "--freeze") == 60
 
     file = site.folder / "results.json"

@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 import tuned
-from tuned.cli import attached, faults, health, programs, results, service, sharing, tune
+from tuned.cli import attached, compare, faults, health, programs, results, service, sharing, tune
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for group in (tune, programs, attached, results, health, faults, sharing, service):
+for group in (tune, programs, compare, attached, results, health, faults, sharing, service):
     app.add_typer(group.commands)
 
 

@@ -121,7 +121,8 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
         yield "on trial", ", ".join(result.trials.names)
     yield "live", _live(result)
     if result.calls:
-        yield "used", f"{counted(result.calls, 'call')}, which saved {duration(result.saved_s)}"
+        saving = f"at least {duration(result.saved_s)}" if result.saved_s else "not measured"
+        yield "used", f"{counted(result.calls, 'call')}; time saved: {saving}"
 
 
 def _lines(told: Explanation, reproducible: bool) -> Iterator[tuple[str, str]]:

@@ -14,6 +14,7 @@ from tuned.connection import launcher
 from tuned.connection.transport import Transport, client_socket
 from tuned.errors import BadInput, DaemonUnavailable, TunedError
 from tuned.hook import audit, threads
+from tuned.hook.saving import ledger
 from tuned.hook.sources import Hooked, Source, gpus_in_use
 from tuned.hook.statistics import REASONS
 from tuned.hook.table import CPU, table
@@ -150,6 +151,9 @@ class _Lane:
             self._again = [msgspec.structs.replace(miss, refresh=False) for miss in self._again]
         if uses_are_due:
             self._uses_due = now + _USES_S
+            # A saving may shrink as evidence comes in, and what was told must not be told again.
+            for shape, use in used.items():
+                use.saved_s = max(use.saved_s, self._used.get(shape, use).saved_s)
             self._used |= used
         for shape, fate in zip(told, reply.misses, strict=False):
             (self._failed.add if fate == "failed" else self._failed.discard)(shape)
@@ -304,6 +308,7 @@ class Exchange:
         with carrying_on():
             self._audit.tell()
         with carrying_on():
+            ledger.tick()
             self._notice_gpus()
             fates.append("failed" if urgent and self.obstacle else "settled")
         for gpu, lane in self._lanes.items():

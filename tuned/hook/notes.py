@@ -14,6 +14,8 @@ import msgspec
 T = TypeVar("T")
 
 STATS = ".json"
+OPERATORS = ".operators"
+"""For `compare`: the time in each operator that we do not cover."""
 # The rest is only for `--tune`.
 WANTED = ".wanted"
 """What the process would still ask the daemon for."""
@@ -21,6 +23,19 @@ OBSTACLE = ".obstacle"
 """Why some of its shapes cannot be tuned, as plain text."""
 SAW_PYTHON, SAW_TORCH = "saw-python", "saw-torch"
 """Empty files that show how far any process got."""
+
+
+_name = ""
+"""More than the pid, which the system reuses, and which an exec keeps."""
+
+
+def _take_new_name() -> None:
+    global _name
+    _name = f"{os.getpid()}-{os.urandom(4).hex()}"
+
+
+_take_new_name()
+os.register_at_fork(after_in_child=_take_new_name)
 
 
 def are_read() -> bool:
@@ -31,12 +46,16 @@ def is_tuned_afterwards() -> bool:
     return are_read() and bool(os.environ.get("GEMM_TUNED_RUN_TUNE"))
 
 
+def are_operators_timed() -> bool:
+    return are_read() and bool(os.environ.get("GEMM_TUNED_RUN_OPERATORS"))
+
+
 def _write(kind: str, data: bytes) -> None:
     with contextlib.suppress(OSError, KeyError):  # a process may outlive `run`
         folder = Path(os.environ["GEMM_TUNED_RUN"])
-        part = folder / f"{threading.get_native_id()}.part"
+        part = folder / f"{_name}-{threading.get_native_id()}.part"
         part.write_bytes(data)
-        part.replace(folder / f"{os.getpid()}{kind}")
+        part.replace(folder / f"{_name}{kind}")
 
 
 def leave(kind: str, note: object) -> None:

@@ -14,6 +14,8 @@ from tuned.hook import audit, checkpoints, notes, reproducible, threads
 from tuned.hook.attachment import Attachment
 from tuned.hook.binary import build, library
 from tuned.hook.exchange import EAGER_S, Exchange
+from tuned.hook.reporter import Reporter
+from tuned.hook.saving import ledger
 from tuned.hook.statistics import REASONS, Stats, Untuned
 from tuned.hook.table import tallies
 from tuned.hook.warn import carrying_on
@@ -33,8 +35,8 @@ _START_S = 4
 """The same, while a daemon is being started."""
 _SILENT_S = 60
 """How long a `wait` with no time limit goes on without an answer from the daemon."""
-_STATS_SHARE = 0.005
-"""Of the time, for keeping `run` up to date in case the program ends without notice."""
+_WANTED_SHARE = 0.005
+"""Of the time, for keeping `run --tune` up to date in case the program ends without notice."""
 _LONGEST_LOOK_S = 60
 """Between two looks at whether a pinned file fits the program's calls."""
 _OMP_PAUSE_SOFT = 1
@@ -43,6 +45,7 @@ _OMP_PAUSE_SOFT = 1
 class Session:
     def __init__(self) -> None:
         self._hook: ctypes.CDLL | None = None
+        self._reporter: Reporter | None = None
         checkpoints.install()
         audit.prepare()
         self._exchange: Exchange | None = None
@@ -66,7 +69,6 @@ class Session:
 
     def _make_locks(self) -> None:
         self._synced, self._leaving, self._left = (threading.Event() for _ in range(3))
-        self._writing = threading.Lock()
 
     @property
     def has_hook(self) -> bool:
@@ -79,6 +81,7 @@ class Session:
         if self._amd:
             self._amd.turn(True)
 
+    @ledger.charging()
     def enable(
         self, results: str | os.PathLike[str] | None, start_daemon: bool, in_order: bool
     ) -> None:
@@ -89,6 +92,7 @@ class Session:
         except Exception:
             self.give_up()
             raise
+        self._reporter = self._reporter or Reporter(self.stats, self._hook)
         if in_order:
             reproducible.prepare()
         if self._amd:
@@ -172,10 +176,9 @@ class Session:
                     if last:
                         return
                     if (start_s := time.monotonic()) > notes_due:
-                        self._leave_stats()
                         with carrying_on():
                             self._leave_wanted()
-                        notes_due = start_s + (time.monotonic() - start_s) / _STATS_SHARE
+                        notes_due = start_s + (time.monotonic() - start_s) / _WANTED_SHARE
                 for _ in range(round(_PERIOD_S / EAGER_S)):
                     if self._is_leaving(EAGER_S) or exchange.is_eager():
                         break
@@ -191,6 +194,9 @@ class Session:
         _native.reset_counts()
         self._make_locks()
         self._attachment.after_fork()
+        if self._reporter and self._hook:
+            self._reporter.abandon()
+            self._reporter = Reporter(self.stats, self._hook)
         if self._pinned:
             self._watch(self._pinned)
         if self._exchange:
@@ -208,7 +214,8 @@ class Session:
             self._look_for_overrides()
             if self._pinned:
                 self._pinned.unfit()
-            self._leave_stats()
+            if self._reporter:
+                self._reporter.finish()
             has_news = any(tallies()) or audit.wrong_outputs() or (self._amd and self._amd.source)
             if self._exchange and has_news:
                 self._leaving.set()
@@ -220,12 +227,6 @@ class Session:
         except Exception as error:
             notes.leave_obstacle(f"the program's shapes could not be listed ({error!r}). Try again")
 
-    def _leave_stats(self) -> None:
-        """For the summary of `gemm-tuned run`."""
-        if notes.are_read():
-            with carrying_on(), self._writing:
-                notes.leave(notes.STATS, self.stats())
-
     def _leave_wanted(self) -> None:
         """For `run --tune`. Only in the exchange's turn, or once the threads have ended."""
         if notes.is_tuned_afterwards() and (exchange := self._exchange):
@@ -233,6 +234,7 @@ class Session:
             if obstacle := exchange.obstacle:
                 notes.leave_obstacle(obstacle)
 
+    @ledger.charging()
     def wait(self, timeout: float | None) -> bool:
         if (exchange := self._exchange) is None:
             if self._pinned:
@@ -280,16 +282,22 @@ class Session:
                 untuned.append(Untuned(problem_of(tally), tally.missed_calls, tally.missed_seconds))
         to_come = [t for t in shapes if (t.untuned or t.on_trial) and not self._pinned]
         audited = audit.totals()
+        saving, began = ledger.saving(), host.process_began()
         return Stats(
             tuned_calls=sum(t.tuned_calls for t in shapes),
             default_calls=sum(bypassed),
             bypassed=dict(zip(REASONS, bypassed, strict=True)),
             tuned_s=sum(t.tuned_seconds for t in shapes),
             default_s=sum(t.missed_seconds + t.default_seconds for t in shapes),
-            saved_s=max(sum(t.saved_seconds for t in shapes), 0),
+            saved_s=saving.seconds,
+            is_saving_measured=saving.is_measured,
+            least_call_speedup=saving.least_call_speedup,
+            replaced_s=saving.replaced_s,
+            covered_s=saving.covered_s,
+            began=began,
             untuned=untuned,
             mismatch=self._mismatch(),
-            elapsed_s=time.clock_gettime(time.CLOCK_BOOTTIME) - host.process_began(),
+            elapsed_s=time.clock_gettime(time.CLOCK_BOOTTIME) - began,
             trial_s=_native.trial_seconds(),
             on_trial=sum(not t.untuned for t in to_come),
             to_come_s=sum(t.missed_seconds + t.default_seconds for t in to_come),

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import torch
 
 from tuned import life
+from tuned.hook.saving import ledger
 from tuned.hook.table import CPU, miss_of, table, tallies
 from tuned.native import gpus
 from tuned.native.bridge import _native, cpu_environment, native_span
@@ -75,9 +76,12 @@ class Hooked(Source):
         return next((miss_of(tally, self._workspaces) for tally in _native.tallies(shape, 1)), None)
 
     def uses(self) -> dict[int, Use]:
+        share = ledger.saving().share_kept
         return {
             tally.id: Use(
-                key=tally.key, calls=tally.tuned_calls, saved_s=max(tally.saved_seconds, 0)
+                key=tally.key,
+                calls=tally.tuned_calls,
+                saved_s=max(share * (tally.least_saved_seconds or 0), 0),
             )
             for tally in self._tallies()
             if tally.tuned_calls

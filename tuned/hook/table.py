@@ -11,6 +11,7 @@ import msgspec
 import torch
 
 from tuned.errors import TunedError
+from tuned.hook.saving import ledger
 from tuned.hook.warn import warn_once
 from tuned.machine.files import file_stamp
 from tuned.native import gpu_code
@@ -206,6 +207,7 @@ class Table:
                 self._rules[gpu].popitem()
         loadable: list[_native.Library] = []
         for rule in rules:
+            ledger.charge_tuning(rule)
             # What this process has seen for itself counts for more than what it hears.
             if self._judged.get(rule.key, -1) == rule.created and rule.key in self._rules[gpu]:
                 continue

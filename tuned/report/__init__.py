@@ -116,18 +116,20 @@ def _reproducible(results: list[Result]) -> str:
 
 def _saved(rows: list[_Row]) -> str:
     if used := sorted(
-        (row for row in rows if row.result.calls), key=lambda row: -row.result.saved_s
+        (row for row in rows if row.result.saved_s), key=lambda row: -row.result.saved_s
     ):
         total = duration(sum(row.result.saved_s for row in used))
         shown = [
             (str(problem), r.saved_s, f"{duration(r.saved_s)} in {counted(r.calls, 'call')}")
             for r, problem, _, _ in used[:_BARS]
         ]
-        return _say(f"Programs have saved about {total}, going by each speed-up.") + bars(shown)
+        return _say(f"Programs have saved at least {total}, over all processes.") + bars(shown)
     gains = sorted(((str(r.problem), r.default_s - r.best_s) for r in rows), key=lambda g: -g[1])
     if not gains:
         return _say("Nothing has been tuned yet.")
     shown = [(name, gain, duration(gain)) for name, gain in gains[:_BARS]]
+    if any(row.result.calls for row in rows):
+        return _say("What programs saved is not measured, so this is for one call.") + bars(shown)
     return _say("No program has used these results yet, so this is for one call.") + bars(shown)
 
 

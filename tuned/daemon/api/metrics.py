@@ -37,7 +37,9 @@ def _programs(activity: Activity) -> Iterator[Metric]:
     yield _family("program_calls_total", "Calls that reached the hook.", "kernel", calls)
     yield _family("program_bypasses_total", "Calls that ran the default.", "reason", bypassed)
     yield CounterMetricFamily(
-        "gemm_tuned_program_saved_seconds", "Time that programs have saved.", activity.saved_s
+        "gemm_tuned_program_saved_seconds",
+        "The least that programs have saved, where that was measured.",
+        activity.saved_s,
     )
 
 

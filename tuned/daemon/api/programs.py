@@ -31,7 +31,8 @@ async def _sync(service: Service, request: Sync, caller: jobs.Caller) -> Synced:
     theirs = hardware.environment(request.environment, service.config)
     mismatch = ours.differences(theirs) if ours else []
     activity = request.activity or Activity()
-    service.activity.add(activity)
+    service.activity.add(Activity(tuned_calls=activity.tuned_calls, bypassed=activity.bypassed))
+    service.activity.saved_s += sum(use.saved_s for use in request.uses)
     runner.hear_from_program(request.cursor == "", activity.saved_s)
     with contextlib.suppress(StoreError):
         if request.uses:

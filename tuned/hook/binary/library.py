@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterable
 
 from tuned.errors import TunedError
+from tuned.hook.statistics import Uncovered
 
 
 def overloads(hook: ctypes.CDLL, on_gpu: bool = False) -> list[str]:
@@ -19,6 +20,22 @@ def leave_out(hook: ctypes.CDLL, names: Iterable[str]) -> None:
     """Only before it is first activated."""
     for name in names:
         hook.gemm_tuned_leave_out(name.encode())
+
+
+def time_operators(hook: ctypes.CDLL) -> None:
+    """Before it is activated. Called again, it starts the sums again."""
+    hook.gemm_tuned_time_operators()
+
+
+def operator_times(hook: ctypes.CDLL) -> list[Uncovered]:
+    times = []
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)  # type: ignore[untyped-decorator]
+    def tell(name: bytes, calls: int, nanoseconds: int) -> None:
+        times.append(Uncovered(name.decode(errors="replace"), calls, nanoseconds / 1e9))
+
+    hook.gemm_tuned_operator_times(tell)
+    return times
 
 
 def activate(hook: ctypes.CDLL, router: int | None) -> None:
