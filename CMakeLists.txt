@@ -86,6 +86,15 @@ install(TARGETS _native DESTINATION tuned)
 install(DIRECTORY csrc/hook DESTINATION tuned/_data/csrc)
 install(DIRECTORY csrc/common csrc/simd csrc/ops csrc/routing DESTINATION tuned/_data/csrc
   FILES_MATCHING REGEX "/(types|problem|view|call|weights|api)\\.h$")
-# So is our own GPU code, for their GPU.
+# Unless `make dist` names one that is built already.
+if(DEFINED ENV{GEMM_TUNED_DIST_HOOK})
+  string(REGEX REPLACE "\\.so$" ".probe" probe_record "$ENV{GEMM_TUNED_DIST_HOOK}")
+  install(PROGRAMS "$ENV{GEMM_TUNED_DIST_HOOK}" DESTINATION tuned/_data)
+  install(FILES "${probe_record}" DESTINATION tuned/_data OPTIONAL)
+endif()
+# Our own GPU code is compiled there too, for their GPU.
 install(DIRECTORY csrc/cuda/device DESTINATION tuned/_data/gpu)
 install(DIRECTORY systemd DESTINATION tuned/_data)
+# These give GEMM_TUNED_ENABLE its effect.
+install(FILES tuned/hook/startup/gemm-tuned.pth tuned/hook/startup/_gemm_tuned_startup.py
+  DESTINATION .)

@@ -7,7 +7,8 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST = $(BIN)/python -m pytest -n $$(($$(nproc) + 1)) --dist worksteal
 BUILDERS := scikit-build-core pybind11 setuptools-scm cmake ninja
 GPU_TESTERS := pytest pytest-timeout hypothesis
-NATIVE := $(shell find csrc systemd -type f) CMakeLists.txt pyproject.toml
+NATIVE := $(shell find csrc systemd -type f) CMakeLists.txt pyproject.toml \
+  tuned/hook/startup/gemm-tuned.pth tuned/hook/startup/_gemm_tuned_startup.py
 DECLARED = $(shell $(PYTHON) -c 'import tomllib; \
   print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"])')
 TORCH = $(patsubst %,'%',$(filter torch%,$(DECLARED)))
@@ -22,7 +23,7 @@ endif
 
 .DEFAULT_GOAL := demo
 .PHONY: demo test test-quick test-all test-setup conformance gpu-check gpu-setup wheels lint \
-  format setup clean
+  format setup dist clean
 
 demo: setup
 	$(BIN)/python examples/demo.py
@@ -41,7 +42,7 @@ test-all: test-setup $(VENV)/.dev $(VENV)/.vendor
 conformance: test-setup
 	$(PYTEST) tests/conformance $(PYTEST_ARGS)
 
-test-setup: setup $(VENV)/.tests
+test-setup: setup $(VENV)/.tests $(VENV)/.packagers
 	$(BIN)/gemm-tuned build-hook
 
 # STAGES names some of the stages, and may hold options: see benchmarks/gpu_check.py --help.
@@ -50,6 +51,20 @@ gpu-check:
 
 gpu-setup: setup $(VENV)/.testers
 	$(BIN)/gemm-tuned build-hook
+
+# A manylinux wheel, with the hook for this torch inside. torch's libraries stay out of it, and so
+# does libgomp: a copy of our own would be a second pool of threads beside torch's.
+DIST ?= dist
+TORCHS_LIBRARIES := libgomp.so.1 libc10.so libtorch_cpu.so libtorch_cuda.so
+dist: export PATH := $(abspath $(BIN)):$(PATH)
+dist: setup $(VENV)/.packagers
+	@plain=$$(mktemp -d) && trap 'rm -rf "$$plain"' EXIT && \
+	  hook=$$($(BIN)/gemm-tuned build-hook) && \
+	  GEMM_TUNED_DIST_HOOK="$$hook" $(BIN)/python -m pip wheel --quiet --disable-pip-version-check \
+	    --no-deps --no-build-isolation --wheel-dir "$$plain" . && \
+	  rm -f "$(DIST)"/gemm_tuned-*.whl && \
+	  $(BIN)/python -m auditwheel repair $(addprefix --exclude ,$(TORCHS_LIBRARIES)) \
+	    --wheel-dir "$(DIST)" "$$plain"/*.whl
 
 # What gpu-check needs besides torch, for a machine that has no network and Python FOR_PYTHON.
 FOR_PYTHON ?= 3.12
@@ -99,6 +114,10 @@ $(VENV)/.tests: $(VENV)/.torch tests/requirements.txt
 
 $(VENV)/.dev: $(VENV)/.tests requirements-dev.txt
 	$(PIP) -r requirements-dev.txt
+	@touch $@
+
+$(VENV)/.packagers: $(VENV)/.torch
+	$(PIP) auditwheel patchelf
 	@touch $@
 
 $(VENV)/.testers: $(VENV)/.torch

@@ -53,6 +53,10 @@ class Tune(_Order):
     """Set if the daemon cannot read the device's memory, so that the worker must look."""
     bucket: Span | None = None
     hints: list[str] = []
+    inherited: str | None = None
+    """This shape's winner under another fingerprint, which is the first candidate."""
+    has_no_rivals: bool = False
+    """It won at this very thread count, so it is enough to verify that one, if it passes."""
     excluded: list[Candidate] = []
     """Candidates that must not run, with the verdict to report for each."""
 

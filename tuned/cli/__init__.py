@@ -15,10 +15,14 @@ _RUN_FLAGS = {
     "--freeze": "freeze",
     "--reproducible": "reproducible",
     "--audit": "audit",
+    "--require": "require",
+    "--exec": "by_exec",
 }
 
 
 def main() -> None:
+    if startup := sys.modules.get("_gemm_tuned_startup"):  # some commands import torch
+        startup.stand_down()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name is printed as it was given
         sys.stdout.reconfigure(errors="surrogateescape")
     try:
@@ -52,8 +56,10 @@ def _dispatch(words: list[str]) -> None:
         flags, command = words[1 : words.index("--")], words[words.index("--") + 1 :]
         if _RUN_FLAGS.keys() >= set(flags):
             from tuned.cli.run import carry_out
+            from tuned.cli.run.options import Options
 
-            sys.exit(carry_out(command, None, **{_RUN_FLAGS[flag]: True for flag in flags}))
+            given: dict[str, Any] = {_RUN_FLAGS[flag]: True for flag in flags}
+            sys.exit(carry_out(command, Options(**given)))
     __getattr__("app")(prog_name="gemm-tuned")
 
 

@@ -5,10 +5,17 @@ from typing import Annotated
 import typer
 
 import tuned
-from tuned.cli import attached, compare, faults, health, programs, results, service, sharing, tune
+from tuned.cli import attached, compare, doctor, faults, health, programs, results, service, sharing, tune
+from tuned.cli.help import Commands
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for group in (tune, programs, compare, attached, results, health, faults, sharing, service):
+app = typer.Typer(
+    cls=Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for group in (tune, programs, compare, attached, doctor, results, health, faults, sharing, service):
     app.add_typer(group.commands)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tuned.connection import transport
 from tuned.errors import DaemonUnavailable, TunedError
-from tuned.machine import paths
+from tuned.machine import paths, switches
 
 _START_TIMEOUT_S = 60
 _HANDOVER_S = 5
@@ -22,7 +22,7 @@ _LOG_BYTES = 8 * 2**20
 ON_DEMAND = "GEMM_TUNED_ON_DEMAND"
 """Tells a daemon that its limits are some program's, and that nobody meant them for it."""
 # What is said to one process, which its helpers must not hear.
-_PRIVATE = (ON_DEMAND, "GEMM_TUNED_RUN", "NOTIFY_SOCKET", "LISTEN_", "WATCHDOG_")
+_PRIVATE = (ON_DEMAND, switches.ENABLE, "GEMM_TUNED_RUN", "NOTIFY_SOCKET", "LISTEN_", "WATCHDOG_")
 # How many threads one program has, and where, says nothing about the others that the daemon serves.
 # Whether idle threads may spin is a matter of the machine, and is kept.
 _OF_THREADS = re.compile(r"(?!OMP_WAIT_POLICY)(G?OMP_|KMP_|MKL_DYNAMIC|.*_NUM_THREADS)")

@@ -142,7 +142,7 @@ def _enable_beside() -> None:
         global _is_building
         from tuned.hook.binary import build
 
-        if build.library_path().exists():
+        if build.exists():
             session.enable(None, start_daemon=True, in_order=False)
         elif not _is_building:
             _is_building = True
@@ -151,6 +151,23 @@ def _enable_beside() -> None:
 
     with _starting:
         _guarded(begin)
+
+
+def _enable_or_raise(results: str | None) -> None:
+    """For `run --require`."""
+    from tuned.hook import required
+    from tuned.native.bridge import cpu_environment
+
+    if os.environ.get("GEMM_TUNED_RUN_REPRODUCIBLE"):
+        enable(results=results)
+    with _starting:
+        session = _the_session()
+        if results is None:
+            required.reach_daemon(cpu_environment())
+        session.enable(results, start_daemon=True, in_order=session.is_reproducible)
+    if session.pinned:
+        session.pinned.check_use()
+        required.watch(session.stats)
 
 
 def _await_build() -> None:

@@ -3,9 +3,10 @@
 Each of its processes leaves what it would have asked the daemon for, and this asks in their place.
 """
 
+import itertools
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,31 +41,46 @@ def obstacles(folder: Path) -> list[str]:
         return [f"{switches.DISABLE} is set, so the hook was never loaded. Unset it"]
     if (known := notes.obstacles(folder)) or any(folder.glob(f"*{notes.WANTED}")):
         return known
-    if (folder / notes.SAW_TORCH).exists():
-        return [
-            "the program ended before the hook could list its shapes, as it does with os._exit(). "
-            "Let it end normally"
-        ]
-    if (folder / notes.SAW_PYTHON).exists():
-        return [
-            "the hook was never loaded, because no process that `run` could reach imported torch. "
-            "Check the command, and that it passes PYTHONPATH on to any Python that it starts"
-        ]
     return [
+        why_never_loaded(folder)
+        or "the program ended before the hook could list its shapes, as it does with os._exit(). "
+        "Let it end normally"
+    ]
+
+
+def why_never_loaded(folder: Path) -> str | None:
+    if (folder / notes.SAW_TORCH).exists():
+        return None
+    if (folder / notes.SAW_PYTHON).exists():
+        return (
+            "the hook was never loaded, because no process that `run` could reach imported torch. "
+            "Check the command, and that it passes its variables on to any Python that it starts"
+        )
+    return (
         "the hook was never loaded, because no Python read the PYTHONPATH that `run` sets. Start "
         "Python without -I, -E and -S and keep that variable, or call tuned.enable() in the program"
-    ]
+    )
 
 
 def _shape(environment: Environment, of: Miss | Rule) -> _Shape:
     return environment, of.mode, subject_of(of.problem, of.bucket)
 
 
-def _requests(folder: Path) -> Iterator[Sync]:
+def _for_each_count(requests: list[Sync], threads: Sequence[int]) -> Iterator[Sync]:
+    """The program's own thread count comes first, and its winners are the others' first guesses."""
+    yield from requests
+    replace = msgspec.structs.replace
+    for count, request in itertools.product(threads, requests):
+        if request.device == "cpu":
+            misses = [replace(m, mode=replace(m.mode, threads=count)) for m in request.misses]
+            yield replace(request, misses=misses)
+
+
+def _requests(folder: Path, threads: Sequence[int]) -> Iterator[Sync]:
     """With each shape once, however many ranks have used it."""
     seen: set[_Shape] = set()
     for requests in notes.read(folder, notes.WANTED, list[Sync]):
-        for request in requests:
+        for request in _for_each_count(requests, threads):
             shapes = {_shape(request.environment, miss): miss for miss in request.misses}
             if misses := [miss for shape, miss in shapes.items() if shape not in seen]:
                 seen.update(shapes)
@@ -83,9 +99,9 @@ def _provisional(transport: Transport, requests: list[Sync]) -> set[_Shape]:
     return shapes
 
 
-def tune(folder: Path, progress: Callable[[int, int], object]) -> Outcome:
-    """Raises TunedError."""
-    requests, transport = list(_requests(folder)), Transport(client_socket(), _TIMEOUT_S)
+def tune(folder: Path, threads: Sequence[int], progress: Callable[[int, int], object]) -> Outcome:
+    """For the program's own thread counts, and for `threads`. Raises TunedError."""
+    requests, transport = list(_requests(folder, threads)), Transport(client_socket(), _TIMEOUT_S)
     shapes = [_shape(each.environment, miss) for each in requests for miss in each.misses]
 
     def ask(refresh: bool) -> list[str]:

@@ -2,6 +2,7 @@
 waits for the daemon, and a daemon that is absent, dead or hung costs the program nothing."""
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -115,6 +116,8 @@ class _Lane:
         """Every shape in use that is not fully tuned."""
         source = self.source
         misses = [*self._misses(source.untuned()).values(), *map(Miss.of, source.provisional())]
+        if os.environ.get("GEMM_TUNED_RUN_THREADS") and isinstance(source, Hooked):
+            misses += map(Miss.of, source.in_use())  # they may be untuned for other thread counts
         where = Sync(environment=source.environment, device=source.device, uuid=source.uuid)
         return [
             msgspec.structs.replace(where, misses=misses[first : first + MAX_PROBLEMS])

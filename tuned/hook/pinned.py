@@ -22,7 +22,7 @@ from tuned.hook.table import table
 from tuned.hook.tunable import Switch
 from tuned.hook.warn import warn_once
 from tuned.machine import paths
-from tuned.machine.files import write_atomically
+from tuned.machine.files import is_writable, write_atomically
 from tuned.native import gpus
 from tuned.orders import library_names
 from tuned.protocol import Bundle, Miss, Rule
@@ -86,9 +86,17 @@ class Pinned:
     def apply(self) -> None:
         table.clear()
         for device, source in self._sources.items():
-            rules = self._rules[device].listed if device in self._rules else []
-            source.update(rules, self._libraries, reset=True)
+            source.update(self.rules_for(device), self._libraries, reset=True)
             source.apply()
+
+    def rules_for(self, device: str) -> list[Rule]:
+        return self._rules[device].listed if device in self._rules else []
+
+    def check_use(self) -> None:
+        """Raises TunedError if no call at all could be served."""
+        if not any(map(self.rules_for, self._sources)):
+            empty = f"the pinned file {self.path} has no results. To mend it, {_REMEDY}"
+            raise TunedError(next(iter(self._unfit), empty), "unfit")
 
     def unfit(self) -> list[str]:
         """By the calls so far. Each is also given as a warning, once."""
@@ -158,7 +166,13 @@ def _verified(path: Path, device: str, source: Source, libraries: dict[str, str]
     with contextlib.suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(record.read_bytes(), type=list[Rule])
 
-    print(f"gemm-tuned: verifying {path} on this machine, once", file=sys.stderr, flush=True)
+    how_often = "once"
+    if not is_writable(record.parent):
+        how_often = (
+            f"as at every start, because {record.parent} cannot be written. To do it once, set "
+            "GEMM_TUNED_CACHE_DIR to a folder that can"
+        )
+    print(f"gemm-tuned: verifying {path} on this machine, {how_often}", file=sys.stderr, flush=True)
     done = subprocess.run(
         launcher.helper_command("tuned.daemon.verify_file", str(path), device),
         stdin=subprocess.DEVNULL,

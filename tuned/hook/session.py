@@ -74,6 +74,10 @@ class Session:
     def has_hook(self) -> bool:
         return self._hook is not None
 
+    @property
+    def pinned(self) -> "Pinned | None":
+        return self._pinned
+
     def expect_hook(self) -> None:
         """A background thread will call `enable`. TunableOp's set-up writes to the environment,
         so it is left to the program's thread that first opens a GPU."""

@@ -94,6 +94,10 @@ class Hooked(Source):
     def apply(self) -> None:
         table.apply()
 
+    def in_use(self) -> list[Rule]:
+        keys = {tally.key for tally in self._tallies()}
+        return [rule for rule in table.rules_for(self._gpu) if rule.key in keys]
+
     def provisional(self) -> list[Rule]:
         on_cpu = self._gpu == CPU
         seen = {(*t.low, *t.high, t.mode.threads * on_cpu) for t in self._tallies()}

@@ -1,4 +1,4 @@
-"""Telling that a file has changed without reading it, and replacing one whole."""
+"""Telling that a file has changed without reading it, and writing one whole."""
 
 import contextlib
 import os
@@ -16,6 +16,12 @@ def file_stamp(path: str | None) -> tuple[int, int, int] | None:
     except OSError:
         return None
     return stat.st_ino, stat.st_size, stat.st_mtime_ns
+
+
+def is_writable(folder: Path) -> bool:
+    """Whether it is, or could be made."""
+    nearest = next(each for each in (folder, *folder.parents, "/") if os.access(each, os.F_OK))
+    return Path(nearest).is_dir() and os.access(nearest, os.W_OK | os.X_OK)
 
 
 @contextlib.contextmanager

@@ -2,6 +2,8 @@
 
 import functools
 import os
+import stat
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ import platformdirs
 
 from tuned.errors import BadInput
 from tuned.machine import host
+from tuned.machine.files import is_writable
 from tuned.results import digest
 
 APP = "gemm-tuned"
@@ -41,7 +44,24 @@ def state_dir() -> Path:
     """A store, its lock and its daemon belong to one machine."""
     if shared := shared_state_dir():
         return shared / "nodes" / os.uname().nodename
-    return override("GEMM_TUNED_STATE_DIR") or platformdirs.user_state_path(APP)
+    if named := override("GEMM_TUNED_STATE_DIR"):
+        return named
+    usual = platformdirs.user_state_path(APP)
+    if is_writable(usual) or os.access(usual / "daemon.sock", os.F_OK):
+        return usual
+    return _temporary_dir() or usual
+
+
+def _temporary_dir() -> Path | None:
+    """For a container or a service with no home. Anyone could have taken its name first."""
+    try:
+        folder = Path(tempfile.gettempdir(), f"{APP}-{os.geteuid()}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        found = folder.lstat()
+    except OSError:
+        return None
+    is_private = found.st_uid == os.geteuid() and stat.S_ISDIR(found.st_mode) and not found.st_mode & 0o077
+    return folder if is_private else None
 
 
 def cache_dir() -> Path:

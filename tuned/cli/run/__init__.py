@@ -6,12 +6,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tuned.cli.run.options import Options
 from tuned.cli.run.relay import Program
-from tuned.errors import BadInput
 from tuned.machine import switches
 
 
-def _tune_afterwards(folder: Path, quiet: bool) -> bool:
+def _tune_afterwards(folder: Path, threads: tuple[int, ...], quiet: bool) -> bool:
     """Whether every shape has a result."""
     from tuned.cli.output import complain, progress_bar
     from tuned.errors import TunedError
@@ -19,16 +19,24 @@ def _tune_afterwards(folder: Path, quiet: bool) -> bool:
     from tuned.units import counted
 
     obstacles = afterwards.obstacles(folder)
+    if max(threads, default=0) > (cores := len(os.sched_getaffinity(0))):
+        complain(
+            f"gemm-tuned: {max(threads)} threads have only {counted(cores, 'core')} here, so their "
+            "winners may not be the best for a machine with more. Tune on one like production's"
+        )
     try:
         with progress_bar("Tuning the program's shapes") as bar:
             task = bar.add_task("")
             outcome = afterwards.tune(
-                folder, lambda done, of: bar.update(task, completed=done, total=of)
+                folder, threads, lambda done, of: bar.update(task, completed=done, total=of)
             )
     except TunedError as error:
         complain(f"error: the program's shapes were not tuned: {error}")
         return False
-    if not quiet and outcome.tuned:
+    if not quiet and outcome.tuned and threads:
+        ready = counted(outcome.tuned, "result")
+        complain(f"gemm-tuned: {ready} ready, one for each shape and thread count")
+    elif not quiet and outcome.tuned:
         complain(f"gemm-tuned: tuned {counted(outcome.tuned, 'more shape')} for the next run")
     elif not (quiet or obstacles or any(outcome)):
         complain("gemm-tuned: the hook saw no shape that is left to tune")
@@ -47,56 +55,73 @@ def _tune_afterwards(folder: Path, quiet: bool) -> bool:
     return not (outcome.failed or obstacles)
 
 
-def carry_out(
-    command: list[str],
-    results: Path | None,
-    quiet: bool = False,
-    as_json: bool = False,
-    tune: bool = False,
-    freeze: bool = False,
-    reproducible: bool = False,
-    audit: bool = False,
-) -> int:
-    """Returns the exit status."""
-    is_disabled = switches.is_disabled()
-    if is_disabled and reproducible:
-        raise BadInput(
-            f"--reproducible cannot work while {switches.DISABLE} is set: unset that, or leave "
-            "the flag out"
-        )
-    startup = str(Path(__file__).parents[2] / "hook" / "startup")
-    with tempfile.TemporaryDirectory(prefix="gemm-tuned-", ignore_cleanup_errors=True) as folder:
-        environment = os.environ | {
-            "PYTHONPATH": os.pathsep.join(filter(None, (startup, os.environ.get("PYTHONPATH")))),
-            "GEMM_TUNED_RUN": folder,
-            "GEMM_TUNED_RUN_TUNE": "1" if tune else "",
-            "GEMM_TUNED_RUN_RESULTS": str(results.absolute()) if results else "",
-            "GEMM_TUNED_RUN_FREEZE": "1" if freeze else "",
-            "GEMM_TUNED_RUN_REPRODUCIBLE": "1" if reproducible else "",
-        }
-        if audit:
-            environment["GEMM_TUNED_RUN_AUDIT"] = "1"
-        try:
-            program = Program(command, environment)
-        except OSError as error:
-            from tuned.cli.output import complain
+def _was_hooked(folder: Path) -> bool:
+    from tuned.cli.output import complain
+    from tuned.hook import afterwards, notes, required
+    from tuned.hook.statistics import Stats
 
-            complain(f"error: cannot run {command[0]}: {error.strerror}")
-            return 127 if isinstance(error, FileNotFoundError) else 126
+    causes = notes.obstacles(folder) or [
+        afterwards.why_never_loaded(folder)
+        or required.why_stock(Stats.total(notes.read(folder, notes.STATS, Stats)))
+        or ""
+    ]
+    for cause in filter(None, causes):
+        complain(f"error: --require was not met: {cause}")
+    return not any(causes)
+
+
+def _cannot_run(command: list[str], error: OSError) -> int:
+    from tuned.cli.output import complain
+
+    complain(f"error: cannot run {command[0]}: {error.strerror}")
+    return 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def _become(command: list[str], options: Options) -> int:
+    """Returns only if it fails."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, options.environment(None))
+    except OSError as error:
+        return _cannot_run(command, error)
+    except ValueError:  # its name is empty
+        return _cannot_run(command, FileNotFoundError(0, "no such program"))
+
+
+def carry_out(command: list[str], options: Options) -> int:
+    """Returns the exit status."""
+    options.check()
+    is_disabled = switches.is_disabled()
+    if options.results and not is_disabled:
+        from tuned.formats import bundles
+
+        bundles.read(options.results)  # a bad file must stop the run, not leave it unpinned
+    if is_disabled and not (options.quiet or options.as_json):
+        notice = f"gemm-tuned: {switches.DISABLE} is set, so the program runs as stock PyTorch."
+        print(notice, file=sys.stderr, flush=True)
+    if options.by_exec:
+        return _become(command, options)
+    with tempfile.TemporaryDirectory(prefix="gemm-tuned-", ignore_cleanup_errors=True) as name:
+        try:
+            program = Program(command, options.environment(name))
+        except OSError as error:
+            return _cannot_run(command, error)
         from tuned.hook.statistics import summary_of
 
-        status = program.wait()
-        summary = "" if quiet else summary_of(Path(folder), as_json)
-        if summary and not as_json:
-            if is_disabled:
-                summary = f"gemm-tuned: the program ran as stock PyTorch, by {switches.DISABLE}"
+        status, folder = program.wait(), Path(name)
+        summary = "" if options.quiet else summary_of(folder, options.as_json)
+        if summary and not (options.as_json or is_disabled):
             print(summary, file=sys.stderr, flush=True)
-        if tune and status == 0:
+        if options.tune and status == 0:
             try:
                 program.release()
-                status = 0 if _tune_afterwards(Path(folder), quiet or as_json) else 1
+                is_quiet = options.quiet or options.as_json
+                status = 0 if _tune_afterwards(folder, options.threads, is_quiet) else 1
             except KeyboardInterrupt:
                 status = -signal.SIGINT
-        if summary and as_json:  # last, where a script looks for it
+        elif options.require and status == 0 and not is_disabled:
+            status = 0 if _was_hooked(folder) else 1
+        if summary and options.as_json:  # last, where a script looks for it
             print(summary, file=sys.stderr, flush=True)
     return status if status >= 0 else 128 - status

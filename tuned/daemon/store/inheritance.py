@@ -1,21 +1,55 @@
-"""A node's first store, made from the one that the nodes of a shared home used to have together."""
+"""Starting from what was measured under another fingerprint. None of it is used unverified.
+
+A job starts from its shape's winner for another thread count or an earlier release. A node's first
+store is made from the one that the nodes of a shared home used to have together.
+"""
 
 import contextlib
+import math
 import os
 import shutil
 import sqlite3
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import structlog
 
 from tuned import life
 from tuned.daemon.store.database import FILE, check
+from tuned.daemon.store.records import Store
 from tuned.errors import StoreError
-from tuned.results import Result
+from tuned.problem import Problem
+from tuned.results import DEFAULT, Environment, Mode, Result, Span
 
 log = structlog.get_logger()
+
+_MOST_ENVIRONMENTS = 16
+
+
+class Inherited(NamedTuple):
+    winner: str
+    is_for_these_threads: bool
+
+
+def earlier_winner(
+    store: Store, here: Environment, mode: Mode, problem: Problem, bucket: Span | None
+) -> Inherited | None:
+    """Of the shape on this model of device: for the nearest thread count, and then the newest."""
+    kin = [each for each in store.environments().values() if each.device == here.device]
+    found = [
+        (abs(math.log((rule.mode.threads or 1) / (mode.threads or 1))), -(rule.created or 0), name)
+        for environment in {here, *kin[-_MOST_ENVIRONMENTS:]}
+        for rule in store.alike(environment, problem, bucket)
+        if msgspec.structs.replace(rule.mode, threads=mode.threads) == mode
+        and (environment, rule.mode) != (here, mode)
+        and (name := life.winner_of(life.seen_by(rule, os.geteuid()))) != DEFAULT
+    ]
+    if not found:
+        return None
+    distance, _, winner = min(found)
+    return Inherited(winner, distance == 0)
 
 
 def _unverified(body: bytes) -> bytes:

@@ -23,7 +23,7 @@ from tuned.life import State
 from tuned.orders import Ready
 from tuned.problem import Problem
 from tuned.protocol import Ban, Fault, Job, Judged, Results, Rule, Use
-from tuned.results import DEFAULT, Environment, Result, digest, subject_of
+from tuned.results import DEFAULT, Environment, Result, Span, digest, subject_of
 
 T = TypeVar("T")
 
@@ -272,6 +272,19 @@ class Store:
             *(_family(digest(environment), problem), rows.start, rows.stop, 50 * PAGE),
         )
         return (rule for key, body in found if (rule := self._rule(key, body)))
+
+    def alike(self, environment: Environment, problem: Problem, bucket: Span | None) -> list[Rule]:
+        """The results for the same bucket, or else for the same problem, under any settings."""
+        low, high = (bucket.low.m, bucket.high.m) if bucket else (problem.m, problem.m)
+        found = self._read(
+            "SELECT key, rule FROM results WHERE family = ? AND size >= ? AND size < ? "
+            "AND (instr(rule, ?) OR problem = ?) LIMIT ?",
+            *(_family(digest(environment), problem), low, high + 1),
+            *(b'"bucket":' + encode(bucket), subject_of(problem, None), PAGE),
+        )
+        subjects = subject_of(problem, bucket), subject_of(problem, None)
+        rules = (rule for key, body in found if (rule := self._rule(key, body)))
+        return [rule for rule in rules if subject_of(rule.problem, rule.bucket) in subjects]
 
     async def stop_revisiting(self, key: str | None) -> None:
         query = "UPDATE results SET retries = 0 WHERE key = ?"

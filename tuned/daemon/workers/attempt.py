@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import msgspec
 
 from tuned import life
+from tuned.daemon.store import inheritance
 from tuned.daemon.store.task import Task
 from tuned.daemon.workers.clock import JobClock
 from tuned.daemon.workers.device import Device
@@ -128,6 +129,9 @@ class Attempt:
 
     async def _tune(self) -> Result | None:
         device, problem, tuning = self._device, self._task.problem, self._device.config.tuning
+        earlier = inheritance.earlier_winner(
+            device.store, self._environment, self._mode, problem, self._task.bucket
+        )
         self._order: Tune | Check = Tune(
             problem=problem,
             mode=self._mode,
@@ -141,6 +145,8 @@ class Attempt:
             default_s=self._task.call_s,
             bucket=self._task.bucket,
             hints=device.store.hints(self._environment, problem, near=self._method == "verify"),
+            inherited=earlier.winner if earlier else None,
+            has_no_rivals=bool(earlier and earlier.is_for_these_threads),
             excluded=list(self._excluded().values()),
         )
         result = (await self._ask(self._order)).result

@@ -1,8 +1,10 @@
 """The hook's library: one for each torch build, compiled when it is first needed."""
 
+import contextlib
 import ctypes
 import os
 import platform
+import re
 import subprocess
 import sys
 import threading
@@ -13,7 +15,7 @@ import torch
 
 from tuned.connection import launcher
 from tuned.errors import TunedError
-from tuned.hook.binary import compiler, library, probe
+from tuned.hook.binary import compiler, library, places, probe
 from tuned.hook.warn import warn_once
 from tuned.machine import paths
 from tuned.native import gpus
@@ -26,32 +28,77 @@ _MOST_STARTS = 3
 def _name() -> str:
     sources = sorted((paths.data_dir() / "csrc").rglob("*.*"))
     texts = [source.read_text() for source in sources]
-    return f"hook-{digest(torch_build(), gpus.is_nvidia(), platform.machine(), texts)}.so"
+    version = re.sub(r"[^\w.+]", "_", torch.__version__)
+    builds = digest(torch_build(), gpus.is_nvidia(), platform.machine(), texts)
+    return f"hook-torch{version}-{builds}.so"
 
 
-def library_path(to_keep: bool = False) -> Path:
-    """Beside the package if it is there, or is `to_keep` and can go there: a cache folder is not
-    copied to an image's next stage, and belongs to one user. A chosen cache folder goes first."""
-    beside = paths.data_dir() / _name()
-    is_beside = beside.exists() or (to_keep and os.access(beside.parent, os.W_OK))
-    if is_beside and not os.environ.get("GEMM_TUNED_CACHE_DIR"):
-        return beside
-    return paths.cache_dir() / beside.name
+def exists() -> bool:
+    return bool(places.existing(_name()))
 
 
-def load(to_keep: bool = False) -> ctypes.CDLL:
-    """`to_keep` is for `build-hook`, which also tries again at once after a failure."""
-    path = library_path(to_keep)
-    if not path.exists():
-        if to_keep:
-            path.with_suffix(".failed").unlink(missing_ok=True)
-        _build(path)
+def _opened(candidates: list[Path]) -> tuple[Path, ctypes.CDLL] | None:
+    for path in candidates:
+        with contextlib.suppress(OSError):  # damaged, or built on a system with other libraries
+            return path, library.load(path)
+    return None
+
+
+def built() -> tuple[Path, ctypes.CDLL]:
+    """Raises TunedError, with the hook's state, if there is none that loads. It builds nothing."""
+    found = places.existing(name := _name())
+    if opened := _opened(found):
+        return opened
     try:
-        hook = ctypes.CDLL(str(path))
-    except OSError:  # damaged, or built on a system with other libraries
-        path.unlink(missing_ok=True)
+        if found:
+            return found[0], library.load(found[0])
+        state = _only_others(name) or f"it is not built for torch {torch.__version__}"
+    except OSError as error:
+        state = f"it cannot be loaded ({error})"
+    compiler.repeat_failure(places.for_new(name, to_keep=False))
+    remedy = "run `gemm-tuned build-hook`"
+    if not compiler.exists():
+        remedy = f"install a C++20 compiler and {remedy}, or a wheel that was made for this torch"
+    raise TunedError(f"{state}: {remedy}", "no_hook")
+
+
+def _only_others(name: str) -> str:
+    if not (others := places.others(name)):
+        return ""
+    return f"the installed hook ({others[0]}) is for another torch than {torch_build()}"
+
+
+def _made(path: Path) -> tuple[Path, ctypes.CDLL]:
+    if os.access(path, os.F_OK) and not _opened([path]):
+        with contextlib.suppress(OSError):
+            path.unlink()
+    try:
         _build(path)
-        hook = ctypes.CDLL(str(path))
+        return path, library.load(path)
+    except TunedError as error:
+        raise TunedError(
+            ", and ".join(filter(None, (_only_others(path.name), str(error)))), "no_hook"
+        ) from None
+    except OSError as error:
+        raise TunedError(f"cannot load the hook: {error}", "no_hook") from None
+
+
+def keep() -> Path:
+    """For `build-hook`, which also tries again at once after a failure."""
+    path, beside = places.for_new(name := _name(), to_keep=True), paths.data_dir() / name
+    if path == beside:
+        with contextlib.suppress(OSError):
+            places.list_as_installed(path)
+    if opened := _opened([path, beside]):
+        return opened[0]
+    with contextlib.suppress(OSError):
+        path.with_suffix(".failed").unlink()
+    return _made(path)[0]
+
+
+def load() -> ctypes.CDLL:
+    name = _name()
+    path, hook = _opened(places.existing(name)) or _made(places.for_new(name, to_keep=False))
     if differences := left_out(path):
         library.leave_out(hook, differences)
         listed = "; ".join(f"aten::{name} ({how})" for name, how in differences.items())
@@ -81,7 +128,7 @@ def left_out(path: Path) -> dict[str, str]:
 def beside_the_program() -> Iterator[bool]:
     """Each step says whether the hook is there, and otherwise makes sure that some process is
     building it. That one takes only time that nobody else wants, and outlives the program."""
-    path, starts = library_path(), 0
+    path, starts = places.for_new(_name(), to_keep=False), 0
     while not path.exists():
         with compiler.turn(path, wait=False) as lock:
             if lock is not None and not path.exists():
@@ -111,7 +158,8 @@ def _build(path: Path) -> None:
     with compiler.turn(path, wait=True):
         if not path.exists():
             compiler.repeat_failure(path)
-            _announce()
+            if compiler.exists():
+                _announce()
             compiler.build(path, _options(), _needs_probe())
 
 

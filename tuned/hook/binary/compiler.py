@@ -32,6 +32,10 @@ def _compiler() -> list[str]:
     return shlex.split(os.environ.get("CXX") or "c++")
 
 
+def exists() -> bool:
+    return shutil.which(_compiler()[0]) is not None
+
+
 def _stamp() -> str:
     return digest(_compiler(), file_stamp(shutil.which(_compiler()[0])))
 
@@ -60,7 +64,7 @@ def turn(path: Path, wait: bool) -> Iterator[int | None]:
 def repeat_failure(path: Path) -> None:
     """Raises what this compiler said a short while ago, so that every rank does not try again."""
     record = path.with_suffix(".failed")
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(OSError):
         compiler, _, message = record.read_text().partition("\n")
         if compiler == _stamp() and time.time() - record.stat().st_mtime < _FAILED_FOR_S:
             raise TunedError(f"{message}; `gemm-tuned build-hook` tries again", "no_hook")

@@ -2,10 +2,25 @@
 
 import ctypes
 import itertools
+import struct
 from collections.abc import Iterable
+from pathlib import Path
 
 from tuned.errors import TunedError
 from tuned.hook.statistics import Uncovered
+
+_ELF_HEADER = struct.Struct("40xQ10xHH")
+"""Where its table of sections begins, an entry's size, and their number. That table comes last."""
+
+
+def load(path: Path) -> ctypes.CDLL:
+    """Raises OSError. Loading a file that has been cut short would end the process with SIGBUS."""
+    with path.open("rb") as file:
+        header = file.read(_ELF_HEADER.size).ljust(_ELF_HEADER.size, b"\xff")
+    begin, size, count = _ELF_HEADER.unpack(header)
+    if path.stat().st_size < begin + size * count:
+        raise OSError(f"{path} is not whole")
+    return ctypes.CDLL(str(path))
 
 
 def overloads(hook: ctypes.CDLL, on_gpu: bool = False) -> list[str]:
