@@ -78,12 +78,8 @@ class Spots {
   // corner comes first, since that is where every kernel has a partial tile.
   std::vector<Place> pick(const Place& sizes, int few, int many) {
     const Place last{sizes[0] - 1, sizes[1] - 1, sizes[2] - 1};
-    std::vector<Place> places{last,
-                              anywhere(sizes),
-                              {0, 0, 0},
-                              in_a_tail(sizes),
-                              {0, last[1], 0},
-                              {last[0], 0, last[2]}};
+    std::vector<Place> places{
+        last, anywhere(sizes), {0, 0, 0}, in_a_tail(sizes), {0, last[1], 0}, {last[0], 0, last[2]}};
     const auto count = static_cast<std::size_t>(is_thorough_ ? many : few);
     while (places.size() < count) {
       places.push_back(places.size() % 2 == 0 ? anywhere(sizes) : in_a_tail(sizes));

@@ -94,7 +94,10 @@ class Expectation {
  public:
   // Throws std::bad_alloc.
   Expectation(const Problem& call, const Spots& fresh)
-      : call_(call), fresh_(fresh), spots_(fresh), overwritten_(operator_of(call).overwritten(call)) {
+      : call_(call),
+        fresh_(fresh),
+        spots_(fresh),
+        overwritten_(operator_of(call).overwritten(call)) {
     operator_of(call).add_spots(call, spots_);
     if (!overwritten_) return;
     auto& [view, batch, rows, cols, dtype] = *overwritten_;

@@ -290,7 +290,9 @@ bool is_miss(Slot& slot, const Problem& problem) {
 
 const Api& router_api(bool reproducible) {
   static constexpr auto kWith = [](decltype(Api::uncovered) counter) {
-    return Api{find, run, launch, begin_turn, end_turn, hold, count_default, time_default, bypassed, kernel_name, is_paused, &was_ever_paused, counter};
+    return Api{find,          run,          launch,   begin_turn,  end_turn,  hold,
+               count_default, time_default, bypassed, kernel_name, is_paused, &was_ever_paused,
+               counter};
   };
   static constexpr std::array kApis{kWith(nullptr), kWith(uncovered)};
   return kApis[reproducible ? 1 : 0];

@@ -88,9 +88,9 @@ Attention random_problem(bool backward) {
 }
 
 attention::Plan any_plan() {
-  return {
-      pick({false, true}),   pick({2, 3, 4}),     pick({1, 32, 50, 384}),   pick({1, 20, 64, 256}),
-      pick({0, 1, 16, 128}), pick({false, true}), pick({false, true, true})};
+  return {pick({false, true}),      pick({2, 3, 4}),       pick({1, 32, 50, 384}),
+          pick({1, 20, 64, 256}),   pick({0, 1, 16, 128}), pick({false, true}),
+          pick({false, true, true})};
 }
 
 Outcome run_any_plan(const Isa& isa, const Attention& call, CallKind kind) {
@@ -133,7 +133,8 @@ void check_audits(const Isa& isa, int cases) {
       }
       Attention forward = call;
       forward.backward = false;
-      if (call.backward && (style == Values::ordinary || pick({false, true, true}))) attend(forward);
+      if (call.backward && (style == Values::ordinary || pick({false, true, true})))
+        attend(forward);
     };
     check_audit(layout, prepare, attend);
   }
@@ -208,6 +209,7 @@ void check_exponential(const Isa& isa) {
 }  // namespace
 
 int main(int count, char** arguments) {
-  return run_check(count, arguments, {{"results", check_results}, {"order", check_order}, {"audit", check_audits}},
+  return run_check(count, arguments,
+                   {{"results", check_results}, {"order", check_order}, {"audit", check_audits}},
                    {{"threads", check_threads}, {"exponential", check_exponential}});
 }

@@ -217,6 +217,8 @@ void check_extremes(const Isa& isa) {
 }  // namespace
 
 int main(int count, char** arguments) {
-  return run_check(count, arguments, {{"results", check_results}, {"order", check_any_plans_order}, {"audit", check_audits}},
-                   {{"extremes", check_extremes}, {"digests", check_digests}});
+  return run_check(
+      count, arguments,
+      {{"results", check_results}, {"order", check_any_plans_order}, {"audit", check_audits}},
+      {{"extremes", check_extremes}, {"digests", check_digests}});
 }

@@ -5,7 +5,18 @@ from typing import Annotated
 import typer
 
 import tuned
-from tuned.cli import attached, compare, doctor, faults, health, programs, results, service, sharing, tune
+from tuned.cli import (
+    attached,
+    compare,
+    doctor,
+    faults,
+    health,
+    programs,
+    results,
+    service,
+    sharing,
+    tune,
+)
 from tuned.cli.help import Commands
 
 app = typer.Typer(

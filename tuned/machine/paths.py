@@ -60,7 +60,9 @@ def _temporary_dir() -> Path | None:
         found = folder.lstat()
     except OSError:
         return None
-    is_private = found.st_uid == os.geteuid() and stat.S_ISDIR(found.st_mode) and not found.st_mode & 0o077
+    is_private = (
+        found.st_uid == os.geteuid() and stat.S_ISDIR(found.st_mode) and not found.st_mode & 0o077
+    )
     return folder if is_private else None
 
 
