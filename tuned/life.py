@@ -77,6 +77,12 @@ def is_final(record: "Result | Rule") -> bool:
     return state_of(record) is State.RACED_QUIET
 
 
+def caveat_of(result: Result) -> str:
+    """The words for a result that is not final, wherever it is listed."""
+    words = {State.IMPORTED: "unverified", State.RACED_QUIET: "", State.VERIFIED: "on trial"}
+    return (words | {State.JUDGED: "timed by programs"}).get(state_of(result), "provisional")
+
+
 # Transitions
 
 

@@ -53,10 +53,9 @@ class Tune(_Order):
     """Set if the daemon cannot read the device's memory, so that the worker must look."""
     bucket: Span | None = None
     hints: list[str] = []
-    inherited: str | None = None
-    """This shape's winner under another fingerprint, which is the first candidate."""
-    has_no_rivals: bool = False
-    """It won at this very thread count, so it is enough to verify that one, if it passes."""
+    """Winners to start from, the likeliest first."""
+    trusts_first_hint: bool = False
+    """It won this shape at this thread count, in an earlier release: verify only that one."""
     excluded: list[Candidate] = []
     """Candidates that must not run, with the verdict to report for each."""
 

@@ -113,11 +113,11 @@ def _remarks(program: Program) -> list[str]:
             program.keeps_guarantee
         ),
     }
-    # A mismatch is given as a warning too.
-    warnings = [w for w in program.warnings if not any(m[:80] in w for m in program.mismatch)]
+    also_warned_of = program.mismatch + program.wrong_outputs
+    warnings = [w for w in program.warnings if not any(each[:80] in w for each in also_warned_of)]
     return [
         *(remark for remark, holds in remarks.items() if holds),
-        *(f"wrong output: {each}" for each in program.wrong_outputs),
+        *(f"WRONG: {each}" for each in program.wrong_outputs),
         *(f"differs from the daemon in {each}" for each in program.mismatch),
         *(f"warning: {each}" for each in warnings),
     ]

@@ -91,32 +91,30 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 RESULT_HEADINGS = ("problem", ">PyTorch", ">tuned", ">speed-up", "winner")
 
 
-def result_cells(result: Result) -> list[object]:
+def result_cells(result: Result, names_winner: bool = True) -> list[object]:
     if result.state != "done":
         return [result.problem, "", "", "", literal(result.state, "red")]
-    subject = named(result.problem, result.bucket)
-    by_programs, result = life.state_of(result) in life.UNRACED, life.decided(result)
+    subject, result = named(result.problem, result.bucket), life.decided(result)
     if result.default_us is None or result.best_us is None or result.speedup is None:
         return [subject, "", "", "", "on trial" if result.trials else result.winner or ""]
-    covers = result.covers or Span(result.problem.sizes, result.problem.sizes)
-    notes = {
-        "reproducible: over the plain kernel": result.is_reproducible,
-        "timed by programs": by_programs,
-        "provisional": result.provisional and not by_programs,
-        "unverified": not life.is_usable(result),
-        f"{result.host_speedup or 0:.2f}x on the host": result.host_speedup,
-    }
-    bucket = result.bucket
-    if (
-        bucket
-        and result.winner != DEFAULT
-        and (covers.low, covers.high) != (bucket.low, bucket.high)
-    ):
-        notes[f"only {spelled(covers)}"] = True
+    notes = [f"({note})" for note in _notes_on(result)]
     return [
         subject,
         "~" * result.default_estimated + duration(result.default_us / 1e6),
         duration(result.best_us / 1e6),
         literal(f"{result.speedup:.2f}x", "green" if result.speedup > 1 else ""),
-        " ".join([result.winner or "", *(f"({note})" for note, holds in notes.items() if holds)]),
+        " ".join([result.winner or "", *notes] if names_winner else notes),
     ]
+
+
+def _notes_on(result: Result) -> list[str]:
+    covers = result.covers or Span(result.problem.sizes, result.problem.sizes)
+    bucket = result.bucket or covers
+    is_partial = result.winner != DEFAULT and (covers.low, covers.high) != (bucket.low, bucket.high)
+    notes = {
+        "reproducible: over the plain kernel": result.is_reproducible,
+        life.caveat_of(result): not life.is_final(result),
+        f"{result.host_speedup or 0:.2f}x on the host": result.host_speedup,
+        f"only {spelled(covers)}": is_partial,
+    }
+    return [note for note, holds in notes.items() if holds]

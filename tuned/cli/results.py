@@ -1,7 +1,9 @@
 """`results`, `forget` and `explain`."""
 
+import contextlib
+import heapq
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from typing import Annotated
 
@@ -16,6 +18,7 @@ from tuned.cli.shapes import with_shape_options
 from tuned.client import WORKER_START_S, Client
 from tuned.errors import BadInput
 from tuned.formats import Defaults, shapes
+from tuned.operators.dtypes import dtype_named
 from tuned.problem import Problem
 from tuned.protocol import Explanation
 from tuned.results import DEFAULT, Result
@@ -25,29 +28,86 @@ commands = typer.Typer()
 
 _KEY = re.compile(r"[0-9a-f]{16}")
 _MOST_RIVALS = 8
+_SORTS: dict[str, Callable[[Result], float | None]] = {
+    "speedup": lambda result: life.decided(result).speedup,
+    "time": lambda result: life.decided(result).default_us,
+    "calls": lambda result: result.calls,
+    "saved": lambda result: result.saved_s,
+    "newest": lambda result: result.created,
+}
+_MOST_SORTED = 10_000
 
 
 @commands.command()
-def results(as_json: JsonFlag = False) -> None:
+def results(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[WORD]...", help="Only problems with all of these, as in: linear 3072x768."
+        ),
+    ] = None,
+    threads: Annotated[int, typer.Option(min=0, help="Only those for this many threads.")] = 0,
+    sort: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help=f"The highest first, by one of: {', '.join(_SORTS)}."),
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Only the first so many.")
+    ] = None,
+    wide: Annotated[bool, typer.Option("--wide", help="Name each winner too.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
     """List stored results."""
+    figure_of = _SORTS.get((sort or "").lower().replace("-", ""))
+    if sort is not None and figure_of is None:
+        raise BadInput(f"--sort is {sort[:60]!r}: give one of {', '.join(_SORTS)}")
+
+    def is_wanted(result: Result) -> bool:
+        has_threads = not threads or (result.mode and result.mode.threads) == threads
+        return has_threads and all(_has_word(result, word.lower()) for word in words or ())
+
     with Client() as client:
-        if as_json:
-            for result in client.results():
-                print_json(result, flush=False)
+        listed: Iterable[Result] = filter(is_wanted, client.results())
+        if figure_of:
+            most = min(limit or _MOST_SORTED, _MOST_SORTED)
+            listed = heapq.nlargest(most, listed, key=lambda result: figure_of(result) or 0)
+            if len(listed) == _MOST_SORTED:
+                complain(f"--sort lists at most {_MOST_SORTED:,} results.")
+        if _print_results(islice(listed, limit), wide, as_json) or as_json:
             return
-        lines = (
-            [r.key, *output.result_cells(r), (r.mode and r.mode.threads) or r.device]
-            for r in client.results()
-        )
-        rows = list(islice(lines, output.LONGEST_TABLE + 1))
-        if len(rows) > output.LONGEST_TABLE:
-            for row in chain(rows, lines):
-                print(output.tabbed(row))
-            return
-    if rows:
-        console().print(table(("key", *output.RESULT_HEADINGS, ">threads or GPU"), rows))
+    if words or threads:
+        complain("No result matches.")
     else:
         complain("There are no results yet. Try `gemm-tuned tune 4x3072x768 --dtype bf16`.")
+
+
+def _has_word(result: Result, word: str) -> bool:
+    """Whole, so that float16 does not find bfloat16, nor 64 find 640."""
+    with contextlib.suppress(BadInput):
+        word = dtype_named(word)
+    spellings = f"{named(result.problem, result.bucket)} {result.problem}".lower()
+    return bool(re.search(rf"(?<![0-9a-wyz]){re.escape(word)}(?![0-9a-wyz])", spellings))
+
+
+def _print_results(listed: Iterator[Result], wide: bool, as_json: bool) -> bool:
+    """Returns whether there were any."""
+
+    def cells(result: Result, names_winner: bool) -> list[object]:
+        where = (result.mode and result.mode.threads) or result.device
+        return [result.key, *output.result_cells(result, names_winner), where]
+
+    first = list(islice(listed, output.LONGEST_TABLE + 1))
+    if as_json:
+        for result in chain(first, listed):
+            print_json(result, flush=False)
+    elif len(first) > output.LONGEST_TABLE:
+        for result in chain(first, listed):
+            print(output.tabbed(cells(result, names_winner=True)))
+    elif first:
+        *figures, winner = output.RESULT_HEADINGS
+        headings = "key", *figures, winner if wide else "", ">threads"
+        console().print(table(headings, (cells(result, wide) for result in first)))
+    return bool(first)
 
 
 @commands.command()

@@ -17,7 +17,7 @@ import torch
 
 from tuned.connection.transport import Transport, client_socket
 from tuned.errors import DaemonUnavailable, TunedError
-from tuned.hook import threads, warn
+from tuned.hook import audit, threads, warn
 from tuned.hook.statistics import REASONS, Stats
 from tuned.hook.table import table, tallies
 from tuned.machine import host
@@ -200,6 +200,7 @@ class Attachment:
             self._renew_figures(said.tuned_calls + said.default_calls)
             said.threads = self._threads
             said.saved_s = self._figures.saved_s if self._figures.is_saving_measured else None
+            said.wrong_outputs = _remarks([str(each) for each in audit.wrong_outputs()])
             said.mismatch = _remarks(self._mismatch())
             said.warnings = _remarks(warn.recent())
         return said

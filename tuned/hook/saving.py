@@ -19,6 +19,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tuned.hook import audit
 from tuned.hook.statistics import LEAST_MEASURED_SHARE
 from tuned.native.bridge import _native
 from tuned.protocol import Rule
@@ -149,7 +150,8 @@ class Ledger:
         if not has_evidence or least_s <= 0:
             return Saving(0, totals.tuned_calls == 0, 0, *times, 0)
         gained_s = periods.guessed_s * least_s / max(guessed_s, least_s) - periods.hidden_s
-        cost_s = self._cost_s + _native.trial_seconds() + _CALL_COST_S * _calls(totals)
+        cost_s = self._cost_s + _native.trial_seconds() + audit.totals().seconds
+        cost_s += _CALL_COST_S * _calls(totals)
         # A program that has a GPU may spin while it waits for that, and so look busy.
         seconds = 0 if totals.has_gpu_calls else max(gained_s - cost_s, 0)
         speedup = 1 + least_s / totals.tuned_seconds

@@ -142,7 +142,7 @@ def _speedups(rows: list[_Row]) -> str:
             "~" * row.result.default_estimated + duration(row.default_s),
             duration(row.best_s),
             f"{row.speedup:.2f}x",
-            f"{row.result.winner}{' (provisional)' * row.result.provisional}",
+            f"{row.result.winner} ({life.caveat_of(row.result)})".removesuffix(" ()"),
         )
         for row in rows[:_ROWS]
     ]

@@ -70,7 +70,7 @@ class CpuVerifier(Tuner):
         return result
 
     def _untimed(self, order: Tune) -> Result:
-        """A neighbour's winner, then the planner's best guesses. None of them has run yet."""
+        """The first hint, then the planner's best guesses. None of them has run yet."""
         bench = self.bench(order, order.problem, 0)
         hints = [name for name in order.hints if bench.origin(name) == _native.Origin.ours]
         planned = _native.candidate_names(
@@ -79,7 +79,9 @@ class CpuVerifier(Tuner):
         excluded = {candidate.name for candidate in order.excluded}
         names = [name for name in dict.fromkeys((*hints[:1], *planned)) if name not in excluded]
         is_large = largest_of(order.problem, order.bucket).flops > _LARGE_FLOPS
-        result = self.untimed(order, names[: MOST_ON_TRIAL - is_large], max(order.default_s, 1e-7))
+        is_known = order.trusts_first_hint and names[:1] == order.hints[:1]
+        chosen = names[: 1 if is_known else MOST_ON_TRIAL - is_large]
+        result = self.untimed(order, chosen, max(order.default_s, 1e-7))
         result.default_estimated = True
         return result
 

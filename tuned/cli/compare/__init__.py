@@ -1,6 +1,5 @@
 """`compare`: timing an unchanged program with and without gemm-tuned, and checking our outputs."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +8,7 @@ import typer
 from tuned.cli.output import JsonFlag, answer, complain, printable
 from tuned.errors import BadInput, TunedError
 from tuned.formats import bundles
+from tuned.machine import switches
 
 if TYPE_CHECKING:
     from tuned.cli.compare.findings import Findings, Subject
@@ -68,9 +68,9 @@ def _check(rounds: int, first_run: bool, results: Path | None) -> None:
         )
     if results and first_run:
         raise BadInput("--results uses no store, so every run is alike: leave out --first-run")
-    if os.environ.get("GEMM_TUNED_DISABLE"):
+    if switches.is_disabled():
         raise TunedError(
-            "GEMM_TUNED_DISABLE is set, so both sides would be stock PyTorch: unset it", "disabled"
+            f"{switches.DISABLE} is set, so both sides would be stock PyTorch: unset it", "disabled"
         )
     if results:
         bundles.read(results)
@@ -82,5 +82,5 @@ def _tell(findings: "Findings", as_json: bool) -> bool:
         comparison = findings.comparison()
         answer(as_json, comparison, "\n".join(map(printable, comparison.lines())))
     for wrong in (wrong_outputs := findings.wrong_outputs()):
-        complain(f"error: {wrong.kernel} gave a wrong output on {wrong.problem}")
+        complain(f"error: {wrong}")
     return bool(wrong_outputs)

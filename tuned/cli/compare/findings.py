@@ -53,7 +53,7 @@ class Comparison(msgspec.Struct, kw_only=True):
 
     def lines(self) -> Iterator[str]:
         for wrong in self.wrong_outputs:
-            yield f"WRONG OUTPUT from {wrong.kernel} on {wrong.problem}: see `gemm-tuned faults`"
+            yield f"WRONG: {wrong}. See `gemm-tuned faults`"
         low, high = self.interval
         spread = (
             f"{self.confidence:.0%} interval {low:.2f}x to {high:.2f}x, "

@@ -16,9 +16,11 @@ from tuned.cli.compare.daemons import Bystander, empty_store
 from tuned.cli.compare.findings import Findings, Round, Subject
 from tuned.cli.compare.program import Program
 from tuned.cli.output import complain, progress_bar
+from tuned.cli.run.options import Options
 from tuned.errors import TunedError
 from tuned.hook import afterwards, notes
 from tuned.hook.statistics import Stats, Uncovered
+from tuned.machine import switches
 from tuned.units import counted, duration
 
 _MOST_REPEATS = 3
@@ -33,21 +35,16 @@ class Rounds:
         self._program, self._subject = program, subject
         self._daemon = Bystander()
         self._plain = {k: v for k, v in os.environ.items() if not k.startswith("GEMM_TUNED_RUN")}
-        startup = str(Path(afterwards.__file__).with_name("startup"))
-        self._hooked = self._plain | {
-            "PYTHONPATH": os.pathsep.join(filter(None, (startup, os.environ.get("PYTHONPATH")))),
-            "GEMM_TUNED_RUN_RESULTS": str(results.absolute()) if results else "",
-            "GEMM_TUNED_RUN_REPRODUCIBLE": "1" if reproducible else "",
-        }
+        self._options = Options(results, reproducible=reproducible)
 
     def _run_stock(self) -> float:
-        return self._program.run(self._plain | {"GEMM_TUNED_DISABLE": "1"}, "a stock run")
+        return self._program.run(self._plain | {switches.DISABLE: "1"}, "a stock run")
 
     @contextlib.contextmanager
     def _run_hooked(self, title: str, variables: Mapping[str, str]) -> Iterator[tuple[float, Path]]:
         """Yields its time, and the folder with its notes."""
         with tempfile.TemporaryDirectory(prefix="gemm-tuned-", ignore_cleanup_errors=True) as name:
-            environment = {**self._hooked, **variables, "GEMM_TUNED_RUN": name}
+            environment = {**self._options.environment(name), **variables}
             yield self._program.run(environment, title), Path(name)
 
     def _store(self) -> contextlib.AbstractContextManager[dict[str, str]]:
@@ -84,7 +81,7 @@ class Rounds:
         with progress_bar("Tuning the program's shapes") as bar:
             task = bar.add_task("")
             outcome = afterwards.tune(
-                folder, lambda done, of: bar.update(task, completed=done, total=of)
+                folder, (), lambda done, of: bar.update(task, completed=done, total=of)
             )
         complain(f"Tuned {counted(outcome.tuned + outcome.provisional, 'more shape')}")
         warnings = self.findings.warnings

@@ -132,6 +132,7 @@ class Attempt:
         earlier = inheritance.earlier_winner(
             device.store, self._environment, self._mode, problem, self._task.bucket
         )
+        hints = device.store.hints(self._environment, problem, near=self._method == "verify")
         self._order: Tune | Check = Tune(
             problem=problem,
             mode=self._mode,
@@ -144,9 +145,8 @@ class Attempt:
             least_free_bytes=device.least_free_bytes(self._task),
             default_s=self._task.call_s,
             bucket=self._task.bucket,
-            hints=device.store.hints(self._environment, problem, near=self._method == "verify"),
-            inherited=earlier.winner if earlier else None,
-            has_no_rivals=bool(earlier and earlier.is_for_these_threads),
+            hints=[earlier.winner, *hints] if earlier else hints,
+            trusts_first_hint=bool(earlier and earlier.is_for_these_threads),
             excluded=list(self._excluded().values()),
         )
         result = (await self._ask(self._order)).result
