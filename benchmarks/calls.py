@@ -8,7 +8,7 @@ import torch
 from harness import seconds
 
 import tuned
-from tuned.hook.table import table
+from tuned.hook.rules.table import table
 from tuned.machine import host
 from tuned.operators.attention import heads_of
 from tuned.operators.conv import layouts_of, windows_of

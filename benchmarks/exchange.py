@@ -9,7 +9,7 @@ import torch
 from harness import verdict
 
 import tuned
-from tuned.hook.table import CPU, table
+from tuned.hook.rules.table import CPU, table
 
 _SIZES = [(n, k) for n in range(1, 201) for k in range(2, 102)]
 _SWITCH_S = 1e-4

@@ -19,7 +19,7 @@ import torch
 from harness import ratio, verdict
 
 import tuned
-from tuned.hook.table import table
+from tuned.hook.rules.table import table
 from tuned.native import gpus
 from tuned.native.bridge import _native
 from tuned.operators.gemm.native import native_of

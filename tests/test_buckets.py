@@ -13,7 +13,7 @@ from tuned.results import subject_of
 AGREEMENT = """
 import torch, tuned
 from tuned.buckets import bucket_of
-from tuned.hook.table import miss_of, tallies
+from tuned.hook.rules.table import miss_of, tallies
 
 assert tuned.enable(start_daemon=False)
 

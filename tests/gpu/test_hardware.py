@@ -89,7 +89,7 @@ def test_a_winner_runs_on_a_side_stream_and_in_a_graph(site):
     winner = max(sound, key=lambda name: "splitk_1_" not in name)  # one with a workspace, if any
     done = site.python(f"""
         import json, torch, tuned
-        from tuned.hook.table import table
+        from tuned.hook.rules.table import table
         from tuned.protocol import Rule
         from tuned.results import Mode
 

@@ -18,7 +18,7 @@ slow = pytest.mark.slow
 PRELUDE = """
     import time, torch_cuda
     from torch.utils.checkpoint import checkpoint
-    from tuned.hook.table import table
+    from tuned.hook.rules.table import table
 
     many, odd = on_gpu(32, 16), on_gpu(35, 16)
     call = lambda rows=24: linear(many[:rows], odd)

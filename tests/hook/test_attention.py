@@ -13,7 +13,7 @@ from torch.nn.functional import scaled_dot_product_attention as attend
 
 import tuned
 from tuned.buckets import bucket_of
-from tuned.hook.table import miss_of, table, tallies
+from tuned.hook.rules.table import miss_of, table, tallies
 from tuned.native.bridge import _native, native_of
 from tuned.protocol import Rule
 

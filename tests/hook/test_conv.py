@@ -12,7 +12,7 @@ from torch.nn.functional import conv1d, conv2d, conv_transpose2d
 
 import tuned
 from tuned.buckets import bucket_of
-from tuned.hook.table import miss_of, tallies
+from tuned.hook.rules.table import miss_of, tallies
 from tuned.results import subject_of
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.float64]

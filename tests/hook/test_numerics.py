@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 import tuned
 from tuned.buckets import bucket_of
-from tuned.hook.table import miss_of, table, tallies
+from tuned.hook.rules.table import miss_of, table, tallies
 from tuned.native.bridge import _native, native_of
 from tuned.problem import Sizes
 from tuned.protocol import Rule

@@ -105,7 +105,7 @@ def test_a_pause_lasts_through_the_daemons_restart_and_loses_nothing(site, has_a
     later = Running(site, "tuned.enable(start_daemon=False)")
     assert not later()
     site.serve()
-    later("until(lambda: is_tuned() or bool(list(tuned.hook.table.table.rules_for(-1))))")
+    later("until(lambda: is_tuned() or bool(list(tuned.hook.rules.table.table.rules_for(-1))))")
     assert later("is_tuned(), tuned.stats().tuned_calls") == (False, 0)
     assert listed(site, running.pid).state == "paused" and not running()
     assert site.kinds() == {"paused"} and site.health().status == "ok"

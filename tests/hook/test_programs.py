@@ -68,7 +68,7 @@ def test_uses_that_one_report_has_no_room_for_go_in_the_next(site):
 def test_rules_give_the_garbage_collector_nothing_to_do(site):
     source = """
         import gc
-        from tuned.hook.table import table
+        from tuned.hook.rules.table import table
         from tuned.protocol import Rule
         from tuned.results import Mode
         before = len(gc.get_objects())

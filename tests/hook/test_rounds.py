@@ -39,7 +39,7 @@ REFUSALS = {
         torch.nn.functional.conv2d(torch.ones(1, 16, 20, 20), torch.ones(16, 16, 3, 3))
     """,
     "when it is decoded": """
-        from tuned.hook import sources
+        from tuned.hook.rules import sources
         real = sources.miss_of
         def miss_of(tally, workspaces):
             miss = real(tally, workspaces)
@@ -110,7 +110,7 @@ def test_counts_that_are_reset_in_the_middle_of_a_round_do_no_harm(run):
 
 
 RULES = """
-        from tuned.hook.table import table
+        from tuned.hook.rules.table import table
         from tuned.protocol import Rule
         from tuned.results import Mode
         tuned.enable(start_daemon=False)

@@ -173,7 +173,7 @@ def test_one_setting_turns_trials_off(site, on_trial):
 
 def test_a_slow_winner_is_demoted_and_a_users_library_is_never_tried(site):
     source = f"""
-        from tuned.hook.table import table
+        from tuned.hook.rules.table import table
         from tuned.protocol import Rule
         from tuned.results import Mode, Trials
         tuned.enable(start_daemon=False)

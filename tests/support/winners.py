@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import tuned
-from tuned.hook.table import miss_of, table, tallies
+from tuned.hook.rules.table import miss_of, table, tallies
 from tuned.native.bridge import _native, libraries_of, native_of
 from tuned.protocol import Rule
 

@@ -124,7 +124,7 @@ class _Doctor:
         return f"it is built for this torch, and loads{left}"
 
     def daemon(self) -> str:
-        from tuned.hook import required
+        from tuned.hook.under_run import required
         from tuned.native.bridge import cpu_environment
 
         self.paths["socket"] = socket = transport.client_socket()
@@ -147,7 +147,7 @@ class _Doctor:
     def results(self, file: Path) -> str:
         import torch
 
-        from tuned.hook.pinned import Pinned
+        from tuned.hook.rules.pinned import Pinned
 
         self.paths["results"] = file.absolute()
         pinned, threads = Pinned(file, None), torch.get_num_threads()

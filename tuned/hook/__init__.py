@@ -12,8 +12,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tuned.errors import BadInput, TunedError
-from tuned.hook import notes, threads
+from tuned.hook import threads
 from tuned.hook.statistics import Stats
+from tuned.hook.under_run import notes
 from tuned.hook.warn import warn_once
 from tuned.machine import switches
 
@@ -155,7 +156,7 @@ def _enable_beside() -> None:
 
 def _enable_or_raise(results: str | None) -> None:
     """For `run --require`."""
-    from tuned.hook import required
+    from tuned.hook.under_run import required
     from tuned.native.bridge import cpu_environment
 
     if os.environ.get("GEMM_TUNED_RUN_REPRODUCIBLE"):
@@ -173,7 +174,7 @@ def _enable_or_raise(results: str | None) -> None:
 def _await_build() -> None:
     global _watcher
     from tuned.hook.binary import build
-    from tuned.hook.table import table
+    from tuned.hook.rules.table import table
 
     def look(session: "Session") -> None:
         global _is_building
@@ -233,7 +234,7 @@ def freeze() -> None:
         return
     import torch  # noqa: F401 - this import may enable the hook, which needs the next one whole
 
-    from tuned.hook.table import table
+    from tuned.hook.rules.table import table
 
     table.freeze()
 

@@ -18,14 +18,14 @@ import torch
 from tuned.connection.transport import Transport, client_socket
 from tuned.errors import DaemonUnavailable, TunedError
 from tuned.hook import audit, threads, warn
+from tuned.hook.rules.table import table, tallies
 from tuned.hook.statistics import REASONS, Stats
-from tuned.hook.table import table, tallies
 from tuned.machine import host
 from tuned.native.bridge import _native
 from tuned.protocol import CHECK_IN_S, MOST_REMARKS, REMARK_LENGTH, CheckIn, Directive
 
 if TYPE_CHECKING:
-    from tuned.hook.tunable import Switch
+    from tuned.hook.rules.tunable import Switch
 
 _TIMEOUT_S = CHECK_IN_S + 4
 _RETRY_S = 0.5

@@ -15,17 +15,17 @@ from tuned.connection import launcher
 from tuned.connection.transport import Transport, client_socket
 from tuned.errors import BadInput, DaemonUnavailable, TunedError
 from tuned.hook import audit, threads
+from tuned.hook.rules.sources import Hooked, Source, gpus_in_use
+from tuned.hook.rules.table import CPU, table
 from tuned.hook.saving import ledger
-from tuned.hook.sources import Hooked, Source, gpus_in_use
 from tuned.hook.statistics import REASONS
-from tuned.hook.table import CPU, table
 from tuned.hook.warn import carrying_on, warn_once
 from tuned.native import gpus
 from tuned.native.bridge import _native
 from tuned.protocol import MAX_PROBLEMS, RETRY_FAILED_S, Activity, Miss, Sync, Synced, Use
 
 if TYPE_CHECKING:
-    from tuned.hook.tunable import Switch
+    from tuned.hook.rules.tunable import Switch
 
 _TIMEOUT_S = 5
 EAGER_S = 0.25

@@ -10,22 +10,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuned.errors import BadInput, TunedError
-from tuned.hook import audit, checkpoints, notes, reproducible, threads
+from tuned.hook import audit, checkpoints, reproducible, threads
 from tuned.hook.attachment import Attachment
 from tuned.hook.binary import build, library
 from tuned.hook.exchange import EAGER_S, Exchange
-from tuned.hook.reporter import Reporter
+from tuned.hook.rules.table import tallies
 from tuned.hook.saving import ledger
 from tuned.hook.statistics import REASONS, Stats, Untuned
-from tuned.hook.table import tallies
+from tuned.hook.under_run import notes
+from tuned.hook.under_run.reporter import Reporter
 from tuned.hook.warn import carrying_on
 from tuned.machine import host, paths
 from tuned.native import gpus
 from tuned.native.bridge import _native, problem_of
 
 if TYPE_CHECKING:
-    from tuned.hook.pinned import Pinned
-    from tuned.hook.tunable import Switch
+    from tuned.hook.rules.pinned import Pinned
+    from tuned.hook.rules.tunable import Switch
 
 _PERIOD_S = 1
 _URGENT_PERIOD_S = 0.25
@@ -52,7 +53,7 @@ class Session:
         self._pinned: Pinned | None = None
         self._amd: Switch | None = None
         if gpus.is_amd():
-            from tuned.hook import tunable
+            from tuned.hook.rules import tunable
 
             self._amd = tunable.Switch()
         self._attachment = Attachment(self._amd, self.stats, self._mismatch)
@@ -130,7 +131,7 @@ class Session:
             reproducible.warn_of_later_overrides(library.overloads(self._hook))
 
     def _pin(self, path: Path) -> None:
-        from tuned.hook.pinned import Pinned  # the file formats are slow to import
+        from tuned.hook.rules.pinned import Pinned  # the file formats are slow to import
 
         pinned = Pinned(path, self._amd)
         with self._exchange.turn() if self._exchange else contextlib.nullcontext():

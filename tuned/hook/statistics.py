@@ -3,12 +3,10 @@
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
 
-from tuned.hook import notes
 from tuned.problem import Problem
 from tuned.protocol import Reason, WrongOutput
 from tuned.units import counted, duration
@@ -193,9 +191,3 @@ def _in_programs_time(parts: Sequence[Stats]) -> dict[str, Any]:
         "is_saving_measured": is_measured,
         "least_call_speedup": 1 + gained_s / tuned_s if stand_for_all(timed) else 0,
     }
-
-
-def summary_of(folder: Path, as_json: bool) -> str:
-    """Of what the processes of one `run` have left in its folder."""
-    total = Stats.total(notes.read(folder, notes.STATS, Stats))
-    return msgspec.json.encode(total).decode() if as_json else f"gemm-tuned: {total}"

@@ -18,8 +18,8 @@ from tuned.cli.compare.program import Program
 from tuned.cli.output import complain, progress_bar
 from tuned.cli.run.options import Options
 from tuned.errors import TunedError
-from tuned.hook import afterwards, notes
 from tuned.hook.statistics import Stats, Uncovered
+from tuned.hook.under_run import afterwards, notes
 from tuned.machine import switches
 from tuned.units import counted, duration
 

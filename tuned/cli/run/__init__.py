@@ -5,17 +5,21 @@ import signal
 import sys
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tuned.cli.run.options import Options
 from tuned.cli.run.relay import Program
 from tuned.machine import switches
+
+if TYPE_CHECKING:
+    from tuned.hook.statistics import Stats
 
 
 def _tune_afterwards(folder: Path, threads: tuple[int, ...], quiet: bool) -> bool:
     """Whether every shape has a result."""
     from tuned.cli.output import complain, progress_bar
     from tuned.errors import TunedError
-    from tuned.hook import afterwards
+    from tuned.hook.under_run import afterwards
     from tuned.units import counted
 
     obstacles = afterwards.obstacles(folder)
@@ -55,15 +59,26 @@ def _tune_afterwards(folder: Path, threads: tuple[int, ...], quiet: bool) -> boo
     return not (outcome.failed or obstacles)
 
 
+def _stats_in(folder: Path) -> "Stats":
+    from tuned.hook.statistics import Stats
+    from tuned.hook.under_run import notes
+
+    return Stats.total(notes.read(folder, notes.STATS, Stats))
+
+
+def _summary_of(folder: Path, as_json: bool) -> str:
+    import msgspec
+
+    total = _stats_in(folder)
+    return msgspec.json.encode(total).decode() if as_json else f"gemm-tuned: {total}"
+
+
 def _was_hooked(folder: Path) -> bool:
     from tuned.cli.output import complain
-    from tuned.hook import afterwards, notes, required
-    from tuned.hook.statistics import Stats
+    from tuned.hook.under_run import afterwards, notes, required
 
     causes = notes.obstacles(folder) or [
-        afterwards.why_never_loaded(folder)
-        or required.why_stock(Stats.total(notes.read(folder, notes.STATS, Stats)))
-        or ""
+        afterwards.why_never_loaded(folder) or required.why_stock(_stats_in(folder)) or ""
     ]
     for cause in filter(None, causes):
         complain(f"error: --require was not met: {cause}")
@@ -107,10 +122,10 @@ def carry_out(command: list[str], options: Options) -> int:
             program = Program(command, options.environment(name))
         except OSError as error:
             return _cannot_run(command, error)
-        from tuned.hook.statistics import summary_of
+        import tuned.hook.statistics  # noqa: F401 - now, while the program runs
 
         status, folder = program.wait(), Path(name)
-        summary = "" if options.quiet else summary_of(folder, options.as_json)
+        summary = "" if options.quiet else _summary_of(folder, options.as_json)
         if summary and not (options.as_json or is_disabled):
             print(summary, file=sys.stderr, flush=True)
         if options.tune and status == 0:

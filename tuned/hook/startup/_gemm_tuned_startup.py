@@ -39,7 +39,7 @@ def _say(message: str) -> None:
 
 
 def _note(name: str, text: str = "") -> None:
-    """So that `run` can say why it has failed. See ../notes.py."""
+    """So that `run` can say why it has failed. See ../under_run/notes.py."""
     if _flag("TUNE") or _flag("REQUIRE"):
         try:
             path = f"{os.environ['GEMM_TUNED_RUN']}/{name}"

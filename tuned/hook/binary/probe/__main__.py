@@ -11,7 +11,7 @@ from tuned.hook.binary import library
 from tuned.hook.binary.probe import Step
 from tuned.hook.binary.probe.outcomes import Outcome, outcome_of
 from tuned.hook.binary.probe.samples import Sample, samples_for
-from tuned.hook.table import miss_of, table, tallies
+from tuned.hook.rules.table import miss_of, table, tallies
 from tuned.native.bridge import _native, native_of
 from tuned.protocol import Rule
 

@@ -12,9 +12,10 @@ from collections.abc import Callable
 
 import msgspec
 
-from tuned.hook import notes, threads
+from tuned.hook import threads
 from tuned.hook.binary import library
 from tuned.hook.statistics import REASONS, Stats
+from tuned.hook.under_run import notes
 from tuned.hook.warn import carrying_on
 from tuned.native.bridge import _native
 

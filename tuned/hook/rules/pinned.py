@@ -17,9 +17,9 @@ from tuned import config
 from tuned.connection import launcher
 from tuned.errors import BadInput, TunedError
 from tuned.formats import bundles
-from tuned.hook.sources import Hooked, Source, gpus_in_use
-from tuned.hook.table import table
-from tuned.hook.tunable import Switch
+from tuned.hook.rules.sources import Hooked, Source, gpus_in_use
+from tuned.hook.rules.table import table
+from tuned.hook.rules.tunable import Switch
 from tuned.hook.warn import warn_once
 from tuned.machine import paths
 from tuned.machine.files import is_writable, write_atomically

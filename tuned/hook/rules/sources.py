@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import torch
 
 from tuned import life
+from tuned.hook.rules.table import CPU, miss_of, table, tallies
 from tuned.hook.saving import ledger
-from tuned.hook.table import CPU, miss_of, table, tallies
 from tuned.native import gpus
 from tuned.native.bridge import _native, cpu_environment, native_span
 from tuned.protocol import Miss, Rule, Use

@@ -16,7 +16,7 @@ from tuned import life
 from tuned.connection import launcher
 from tuned.connection.transport import Transport, client_socket
 from tuned.errors import TunedError
-from tuned.hook import notes
+from tuned.hook.under_run import notes
 from tuned.machine import switches
 from tuned.protocol import Miss, Rule, Sync, Synced
 from tuned.results import Environment, Mode, subject_of

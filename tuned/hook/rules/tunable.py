@@ -21,8 +21,8 @@ from torch.cuda import tunable
 from tuned import life
 from tuned.errors import BadInput
 from tuned.formats import tunableop
-from tuned.hook.sources import Source
-from tuned.hook.table import table
+from tuned.hook.rules.sources import Source
+from tuned.hook.rules.table import table
 from tuned.hook.warn import warn_once
 from tuned.native import gpus
 from tuned.problem import Problem
