@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 
@@ -97,3 +98,31 @@ def test_arguments_that_are_not_utf_8(served):
     served.run("tune", "1x8x8")
     assert served.json("export", served.folder / odd)[0]["path"].endswith("\\xff")
     assert (served.folder / odd).exists()
+
+
+def test_help_has_no_python_types_and_completion_works(site):
+    commands = re.findall(r"^  ([a-z][a-z-]+)  ", site.run("-h").stdout, re.M)
+    assert {"ps", "pause", "compare", "doctor", "run", "tune"} <= set(commands)
+    for command in commands:
+        page = site.run(command, "-h").stdout
+        assert not re.search(r"<\w+.*>|list\[|TEXT|INTEGER", page), page
+    site.env |= {"_GEMM_TUNED_COMPLETE": "complete_bash", "COMP_CWORD": "1"}
+    site.env["COMP_WORDS"] = "gemm-tuned pa"
+    assert site.run().stdout == "pause\n"
+
+
+def test_results_are_filtered_sorted_and_fit_a_terminal(site):
+    site.run("tune", "4x64x32", "4x640x32", "--dtype", "bf16", "--bias")
+    site.run("tune", "4x64x32", "--dtype", "fp16", "--threads", 1)
+
+    def listed(*words):
+        return [(r["problem"]["n"], r["problem"]["dtype"]) for r in site.json("results", *words)]
+
+    assert listed("FP16") == listed("--sort", "newest", "--limit", 1) == [(64, "float16")]
+    assert listed("64x32", "bias") == [(64, "bfloat16")] and listed("--threads", 77) == []
+    speedups = [result["speedup"] for result in site.json("results", "--sort", "Speed-up")]
+    assert speedups == sorted(speedups, reverse=True) and len(speedups) == 3
+    assert max(map(len, site.run("results").stdout.splitlines())) <= 100
+    assert "winner" in site.run("results", "--wide").stdout
+    assert "No result matches" in site.run("results", "attention").stderr
+    assert "one of speedup" in site.run("results", "--sort", "size", status=2).stderr

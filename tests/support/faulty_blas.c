@@ -84,6 +84,10 @@ void cblas_sgemm(int order, int trans_a, int trans_b, int m, int n, int k, float
   if (calls == 20) *(volatile int*)8 = 1;
 #elif defined FAULT_late_wrong
   if (calls == 9) alpha *= 2;
+#elif defined FAULT_wrong_on_large_values
+  if (a[0] > 1000) alpha *= 2;
+#elif defined FAULT_wrong_once_flagged
+  if (access(getenv("WRONG_FLAG"), F_OK) == 0) alpha *= 2;
 #elif defined FAULT_crash_once
   if (open(getenv("CRASH_ONCE_FLAG"), O_CREAT | O_EXCL, 0600) >= 0) abort();
 #elif defined FAULT_slow

@@ -50,6 +50,7 @@ void keep_calling(int thread) {
     if (thread != 0) gemm.n = kSide;  // so that some trials get enough calls to end
     gemm.a.data = gemm.b.data = ones.data();
     gemm.d.data = out.data();
+    if (api.is_paused()) continue;
     Route route = api.find(gemm, Mode{}, thread == 0 && gemm.m == 2);
     if (route.on_trial) api.begin_turn(route, gemm, nullptr);
     if (route.tuned) {
@@ -95,10 +96,14 @@ int main() {
       verdicts += take_verdicts(100, true).size();
       untuned_shapes(-1);
       bypass_counts();
+      audits_every_call = look % 2 == 0;
+      set_paused(look % 4 == 0);
+      ++period;
     }
   }
   stop_trials();
   ended = true;
   for (std::thread& caller : callers) caller.join();
+  wrong += static_cast<Index>(wrong_outputs().size());
   std::puts(wrong == 0 && has_seen_enough() && totals().tuned_calls > 0 ? "passed" : "failed");
 }

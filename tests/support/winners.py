@@ -20,8 +20,11 @@ def hooked(**options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GEMM_TUNED_SOCKET", f"{os.devnull}/no daemon")
         assert tuned.enable(start_daemon=False, **options)
+    # A wrong kernel gives way to PyTorch's, and so would pass any comparison with that.
+    _native.audit_every_call(True)
     yield
     tuned.disable()
+    assert tuned.stats().wrong_outputs == []
 
 
 def stock(call, **options):
