@@ -41,6 +41,7 @@ class Problem:
     axes: list[int]
     flops: float
     addresses: list[int]
+    are_outputs: list[int]
     extents: list[int]
 
 class Gemm(Problem):

@@ -32,6 +32,12 @@ void bind_problems(py::module_& module) {
                                  return reinterpret_cast<std::intptr_t>(*operand.address);
                                });
                              })
+      .def_property_readonly("are_outputs",
+                             [](Problem& problem) {
+                               return of_operands(problem, [](const Operand& operand) {
+                                 return Index{operand.is_output ? 1 : 0};
+                               });
+                             })
       .def_property_readonly("extents", [](Problem& problem) {
         return of_operands(problem, [](const Operand& operand) { return operand.bytes; });
       });

@@ -57,6 +57,8 @@ bool Operands::slack_is_untouched() const {
 Rotation::Rotation(const Operands& source, Index bytes)
     : problem_(operator_of(source.problem()).copy(source.problem())),
       operands_(operator_of(*problem_).operands_of(*problem_)) {
+  const auto is_output = [](const Operand& operand) { return operand.is_output; };
+  operands_.erase(std::remove_if(operands_.begin(), operands_.end(), is_output), operands_.end());
   // torch aligns to a cache line, not to a page, so each operand is set off by one more line.
   const auto room = [](Index extent) { return round_up(extent, kCacheLine) + kCacheLine; };
   Index stride = 0;

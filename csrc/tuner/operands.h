@@ -26,7 +26,9 @@ class Operands {
   Flush flush_;
 };
 
-// Copies of a set of operands, so that each timed call finds its own out of the cache.
+// Copies of a problem's inputs, so that each timed call finds its own out of the cache. The outputs
+// stay where they are: a program's are mostly memory that it has just freed. Cold ones would slow
+// PyTorch's AMX kernels by half, and ours hardly at all.
 class Rotation {
  public:
   // The copies take at least `bytes` together, up to kMostCopies. 0 times on `source` itself.

@@ -116,8 +116,8 @@ def test_memory_returns_to_zero_after_an_error(monkeypatch):
     assert _native.live_bytes() == 0
 
 
-@pytest.mark.parametrize(("rotation", "copies"), [(0, 1), (2**20, 22)])
-def test_operands_rotate_through_the_size_asked_for(monkeypatch, rotation, copies):
+@pytest.mark.parametrize(("rotation", "copies"), [(0, 1), (2**20, 32)])
+def test_only_inputs_rotate_through_the_size_asked_for(monkeypatch, rotation, copies):
     bound, bind = [], Stock.bind
     monkeypatch.setattr(Stock, "bind", lambda _, *a: bound.append(a[1]) or bind(*a))
     problem = Problem.mm(64, 64, 65)

@@ -26,9 +26,10 @@ class Stock:
             extent = problem.extents[operand]
             if extent == 0:
                 return (torch.empty(shape, dtype=dtype),) * copies
-            memory = ctypes.c_char * ((copies - 1) * stride + extent)
+            step = 0 if problem.are_outputs[operand] else stride
+            memory = ctypes.c_char * ((copies - 1) * step + extent)
             flat = torch.frombuffer(memory.from_address(problem.addresses[operand]), dtype=dtype)
-            return flat.as_strided((copies, *shape), (stride // dtype.itemsize, *strides)).unbind()
+            return flat.as_strided((copies, *shape), (step // dtype.itemsize, *strides)).unbind()
 
         calls: tuple[Call, Call] = _BY_PACKAGE[PACKAGES[type(problem)]].calls_of(problem, wrap)
         return calls
