@@ -10,7 +10,9 @@ from support.site import COMMAND, new_site, until
 
 pytestmark = pytest.mark.slow
 
-OURS_LOADED = "import sys, torch; print(sorted(n for n in sys.modules if n.startswith('tuned'))[:1])"
+OURS_LOADED = (
+    "import sys, torch; print(sorted(n for n in sys.modules if n.startswith('tuned'))[:1])"
+)
 
 
 @pytest.fixture(scope="module")
@@ -137,7 +139,9 @@ def problems_of(site, *flags):
 def test_doctor_starts_no_daemon_and_names_each_problem(site, for_two_counts):
     assert problems_of(site) == {} and site.health() is None
     site.env["OMP_NUM_THREADS"] = "2"
-    assert "--threads 2" in problems_of(site, "--results", for_two_counts.folder / "file")["results"]
+    assert (
+        "--threads 2" in problems_of(site, "--results", for_two_counts.folder / "file")["results"]
+    )
     assert "missing" in problems_of(site, "--results", site.folder / "missing")["results"]
     site.env |= {"GEMM_TUNED_DISABLE": "1", "GEMM_TUNED_STATE_DIR": f"{os.devnull}/state"}
     assert problems_of(site).keys() == {"variables", "daemon"}

@@ -63,7 +63,9 @@ class Installation:
             capture_output=True,
             text=True,
         )
-        assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
+        assert done.returncode == status and "Traceback" not in done.stderr, (
+            done.stdout + done.stderr
+        )
         return done
 
     def install(self):
