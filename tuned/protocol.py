@@ -328,7 +328,7 @@ PLAIN = "plain"
 """The name of the reproducible mode's plain kernel, in a program."""
 
 
-class WrongOutput(_Request, frozen=True):
+class WrongOutput(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A call that a program's audit has caught. It holds no value of any tensor."""
 
     kernel: Annotated[str, msgspec.Meta(max_length=300, pattern=r"\A[^\x00-\x1f\x7f-\x9f]+\Z")]

@@ -48,12 +48,14 @@ class OperatorTimes {
   struct Call final : at::ObserverContext {
     Clock::time_point began = Clock::now();
     std::int64_t callers_nested_ns = std::exchange(nested_ns_, 0);
+    std::size_t callers_name = 0;
   };
 
   static inline bool is_on_ = false;
   static inline thread_local bool is_covered_ = false;
   // What the current operator has spent in those that it called.
   static inline thread_local std::int64_t nested_ns_ = 0;
+  static inline thread_local std::size_t current_name_ = 0;  // as a hash
 
   template <bool kReproducible>
   static const Api* observed(const Api& api) {
@@ -75,9 +77,12 @@ class OperatorTimes {
   }
 
   // What runs inside the hook, or inside a parallel loop, is part of the call around it.
-  static std::unique_ptr<at::ObserverContext> begin(const at::RecordFunction& /*function*/) {
+  static std::unique_ptr<at::ObserverContext> begin(const at::RecordFunction& function) {
     if (inside || at::in_parallel_region()) return nullptr;
-    return std::make_unique<Call>();
+    auto call = std::make_unique<Call>();
+    call->callers_name =
+        std::exchange(current_name_, std::hash<std::string_view>()(function.name()));
+    return call;
   }
 
   static void end(const at::RecordFunction& function, at::ObserverContext* context) {
@@ -86,9 +91,11 @@ class OperatorTimes {
     const std::int64_t whole_ns = std::chrono::nanoseconds(Clock::now() - call->began).count();
     const std::int64_t own_ns =
         whole_ns - std::exchange(nested_ns_, call->callers_nested_ns + whole_ns);
+    // One overload that calls another is one call to the user.
+    const bool is_inner = std::exchange(current_name_, call->callers_name) == call->callers_name;
     if (std::exchange(is_covered_, false)) return;
     if (Sum* sum = sum_for(function.name())) {
-      ++sum->calls;
+      sum->calls += is_inner ? 0 : 1;
       sum->nanoseconds += own_ns;
     }
   }

@@ -122,7 +122,7 @@ PROGRAM = """
     thread.start()
     thread.join()
     if os.fork() == 0:
-        torch.ones(500, 500).double() @ torch.ones(500, 500).double()
+        torch.ones(500, 500).cdouble() @ torch.ones(500, 500).cdouble()
         sys.exit()
     os.wait()
     stats = tuned.stats()
@@ -159,7 +159,7 @@ def test_a_whole_comparison(compared):
     assert found["interval"][0] < found["speedup"] < found["interval"][1]
     assert (found["subject"], found["saved_s"]) == ("tuned", [None, None])
     assert 0 < found["largest_error"] < 1e-2 and found["wrong_outputs"] == []
-    # From another thread, and from a child. The tuned multiplies are covered, and float64 is not.
+    # From another thread, and from a child. Of the multiplies, only a complex one is uncovered.
     uncovered = {each["operator"]: each["calls"] for each in found["uncovered"]}
     assert (uncovered["aten::sort"], uncovered["aten::mm"]) == (1, 1)
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 
 import pytest
@@ -24,20 +23,18 @@ MULTIPLY = """
 def pinned():
     """A site with results.json, which has a winner for 48 rows on one thread."""
     with new_site(by_fork=True) as made:
-        built = made.run("build-hook").stdout.strip()
         made.python(program("tuned.enable(); is_tuned(); assert tuned.wait(200)"))
         made.run("export", made.folder / "results.json")
         made.client().stop()
         made.env["GEMM_TUNED_CACHE_DIR"] = str(made.folder)
-        shutil.copy(built, made.folder)
         yield made
 
 
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        ([sys.executable, "-I", "-c", "pass"], "without -I, -E and -S"),
-        (["true"], "no Python read the PYTHONPATH"),
+        ([sys.executable, "-S", "-c", "pass"], "without -S"),
+        (["true"], "started no Python"),
         ([sys.executable, "-c", "pass"], "imported torch"),
     ],
 )

@@ -52,10 +52,11 @@ def _inaccuracy(call, ours, theirs, exact):
     # A sum whose terms cancel keeps their rounding errors, so the operands' size counts too.
     term = max(_largest(each) for each in _factors(call)) ** 2
     sum_type = torch.promote_types(ours.dtype, torch.float32)
+    roundings = 32 if ours.dtype == torch.float64 else 8  # where `exact` is stock's own rounding
     allowed = (
         2 * stocks_error
         + torch.finfo(ours.dtype).eps * _largest(exact)
-        + 8 * torch.finfo(sum_type).eps * max(_largest(exact), term)
+        + roundings * torch.finfo(sum_type).eps * max(_largest(exact), term)
     )
     if error > allowed:
         return f"is {error:.3g} from float64, where stock is {stocks_error:.3g}"

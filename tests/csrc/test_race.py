@@ -8,6 +8,9 @@ import pytest
 
 from tuned.native.bridge import _native
 
+MOST_WINS = 140
+"""In 10,000, at one in a hundred, plus four standard deviations: the race shuffles with no seed."""
+
 
 class Track:
     def __init__(self, times, noise=0.0, disturbed=0.0, seed=0):
@@ -65,13 +68,13 @@ def test_a_gain_under_the_margin_goes_to_the_default(gain, wins):
 @pytest.mark.parametrize("time_is_up", [never, lambda: True])
 def test_a_finalist_exactly_at_the_margin_wins_under_one_time_in_a_hundred(noise, time_is_up):
     track = Track([1.03e-3, 1e-3], noise=noise)
-    assert sum(_native.confirm(1.03, track, time_is_up).wins for _ in range(10000)) < 100
+    assert sum(_native.confirm(1.03, track, time_is_up).wins for _ in range(10000)) < MOST_WINS
 
 
 @pytest.mark.parametrize("noise", [0.003, 0.03, 0.1])
 def test_nor_does_it_when_calls_are_long_and_three_pairs_must_do(noise):
     track = Track([1.03, 1], noise=noise)
-    assert sum(_native.confirm(1.03, track, lambda: True).wins for _ in range(10000)) < 100
+    assert sum(_native.confirm(1.03, track, lambda: True).wins for _ in range(10000)) < MOST_WINS
 
 
 @pytest.mark.parametrize(("noise", "least", "most"), [(0.005, 99, 100), (0.2, 0, 10)])

@@ -36,7 +36,7 @@ def test_values_are_read_as_users_type_them(monkeypatch, value, meaning):
 def test_run_loads_nothing_of_ours_and_says_why(disabled):
     command = disabled.script(OURS_LOADED)
     done = disabled.run("run", "--freeze", "--audit", "--results", "missing", "--", *command)
-    assert done.stdout == "False\n" and "stock PyTorch, by GEMM_TUNED_DISABLE" in done.stderr
+    assert done.stdout == "False\n" and "GEMM_TUNED_DISABLE is set" in done.stderr
     assert json.loads(disabled.run("run", "--json", "--", *command).stderr)["default_calls"] == 0
     assert not disabled.state.exists()
 

@@ -10,9 +10,7 @@ from support.site import COMMAND, new_site, until
 
 pytestmark = pytest.mark.slow
 
-OURS_LOADED = (
-    "import sys, torch; print(sorted(n for n in sys.modules if n.startswith('tuned'))[:1])"
-)
+OURS_LOADED = "import sys, torch; print([name for name in sys.modules if name[:5] == 'tuned'])"
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +82,7 @@ def test_another_thread_counts_or_releases_winner_is_the_first_candidate(
     site.configure(background={"patience_s": 0})
     site.serve()
     # One that the planner would not guess first.
-    earlier["winner"] = [c["name"] for c in earlier["candidates"] if c["name"][:3] == "avx"][-1]
+    earlier["winner"] = [c["name"] for c in earlier["candidates"] if "packed" in c["name"]][-1]
     bundle["results"] = [earlier]
     bundle["environment"]["kernels"] += "" if change else " of an earlier release"
     assert site.http("POST", "/v1/results", bundle | {"foreign": True})[0] == 200

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import socket
 import subprocess
 import urllib.request
@@ -56,6 +57,7 @@ def test_the_page(site, installation):
     assert "threads=1, 2" in sh(tuning).stdout
 
     start = shlex.join(json.loads(*lines_of(dockerfile, "CMD ")))
+    shutil.rmtree(site.folder / "home/.cache/gemm-tuned")
     installation.set_writable(False)
     try:
         for threads in "12":
@@ -97,7 +99,7 @@ def test_the_page(site, installation):
 
 
 def test_it_is_manylinux_and_has_one_hook_and_no_library_of_torchs(wheel):
-    libraries = [name for name in zipfile.ZipFile(wheel).namelist() if ".so" in name]
+    libraries = [name for name in zipfile.ZipFile(wheel).namelist() if re.search(r"\.so\b", name)]
     assert "manylinux" in wheel.name and len(libraries) == 2
     assert sum("/hook-torch" in name for name in libraries) == 1
 

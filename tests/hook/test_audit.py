@@ -28,7 +28,8 @@ MULTIPLY = """
 @pytest.fixture(scope="module")
 def exported():
     with new_site(by_fork=True) as made:
-        made.python(program(f"{MULTIPLY}\ntuned.enable(); ran_tuned(); assert tuned.wait(200)"))
+        calls = "tuned.enable(); ran_tuned(); (x @ w).addmm_(x, w); assert tuned.wait(200)"
+        made.python(program(MULTIPLY + calls))
         made.run("export", made.folder / "file")
         return (made.folder / "file").read_text()
 
@@ -41,8 +42,8 @@ def file_won_by(site, exported, fault):
     document = json.loads(exported)
     (bundle,) = document["bundles"]
     bundle["environment"] = json.loads(site.http("GET", "/v1/environment?device=cpu")[1])
-    (result,) = bundle["results"]
-    result |= {"winner": f"cblas:lib{fault}.so", "covers": None, "speedup": 2}
+    for result in bundle["results"]:
+        result |= {"winner": f"cblas:lib{fault}.so", "covers": None, "speedup": 2}
     (site.folder / "file").write_text(json.dumps(document))
     return site.folder / "file"
 

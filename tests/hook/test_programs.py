@@ -11,7 +11,7 @@ import sys
 import msgspec
 import psutil
 import pytest
-from support.programs import PRELUDE, program, use_compiler
+from support.programs import PRELUDE, hide_the_installed_hook, program, use_compiler
 from support.site import COMMAND, until
 
 from tuned import Problem
@@ -256,7 +256,8 @@ def test_after_build_hook_another_user_needs_no_compiler(site, built_hook):
 
 
 def test_without_a_compiler_it_warns_once_and_runs_as_stock(site):
-    site.env |= {"GEMM_TUNED_CACHE_DIR": str(site.folder / "cache"), "CXX": "no-such-compiler"}
+    hide_the_installed_hook(site)
+    site.env["CXX"] = "no-such-compiler"
     source = "assert not (tuned.enable() or tuned.enable() or is_tuned() or tuned.wait(1))"
     assert site.python(program(source)).stderr.count("runs as stock PyTorch") == 1
     assert "C++20 compiler" in site.run("build-hook", status=1).stderr

@@ -63,9 +63,8 @@ class Installation:
             capture_output=True,
             text=True,
         )
-        assert done.returncode == status and "Traceback" not in done.stderr, (
-            done.stdout + done.stderr
-        )
+        said = done.stdout + done.stderr
+        assert done.returncode == status and "Traceback" not in said, said
         return done
 
     def install(self):

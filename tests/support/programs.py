@@ -1,6 +1,7 @@
 """The programs that the hook's tests run."""
 
 from support.site import SUPPORT
+from tuned.machine import paths
 
 # Without oneDNN, stock PyTorch's 16-bit mm is tens of times slower than ours on any processor.
 PRELUDE = f"""
@@ -23,8 +24,23 @@ def program(source):
     return PRELUDE + "\n".join(line.removeprefix(" " * 8) for line in source.splitlines())
 
 
+def hide_the_installed_hook(site):
+    """Programs find the package's data in another folder, which has no hook."""
+    data = site.folder / "data"
+    data.mkdir()
+    for each in paths.data_dir().iterdir():
+        if each.is_dir():
+            (data / each.name).symlink_to(each)
+    (data / "sitecustomize.py").write_text(
+        "import pathlib, tuned.machine.paths\n"
+        f"tuned.machine.paths.data_dir = lambda: pathlib.Path({str(data)!r})\n"
+    )
+    site.env |= {"GEMM_TUNED_CACHE_DIR": str(site.folder / "cache"), "PYTHONPATH": str(data)}
+
+
 def use_compiler(site, script):
+    hide_the_installed_hook(site)
     compiler = site.folder / "c++"
     compiler.write_text(f"#!/bin/sh\n{script}")
     compiler.chmod(0o700)
-    site.env |= {"GEMM_TUNED_CACHE_DIR": str(site.folder / "cache"), "CXX": str(compiler)}
+    site.env["CXX"] = str(compiler)

@@ -20,8 +20,8 @@ def file_stamp(path: str | None) -> tuple[int, int, int] | None:
 
 def is_writable(folder: Path) -> bool:
     """Whether it is, or could be made."""
-    nearest = next(each for each in (folder, *folder.parents, "/") if os.access(each, os.F_OK))
-    return Path(nearest).is_dir() and os.access(nearest, os.W_OK | os.X_OK)
+    nearest = next((p for p in (folder, *folder.parents) if os.access(p, os.F_OK)), Path("/"))
+    return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
 
 
 @contextlib.contextmanager

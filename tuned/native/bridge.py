@@ -55,8 +55,8 @@ def exact_problem_of(call: _native.Problem) -> Problem:
 
 
 def cpu_mode_of(mode: _native.Mode) -> Mode:
-    precision = PRECISIONS[mode.precision]
-    return Mode(mode.threads, precision, mode.onednn, reproducible=mode.reproducible)
+    threads, onednn = mode.threads, mode.onednn
+    return Mode(threads, PRECISIONS[mode.precision], onednn, reproducible=mode.reproducible)
 
 
 def native_span(problem: Problem, span: Span) -> _native.Span:

@@ -21,6 +21,7 @@ constexpr double kHopeless = 1.8;  // times the best estimate
 constexpr double kRepeatPenalty = 1.04;
 constexpr double kBytesPerCycle = 5;   // from memory to one core
 constexpr double kResident = 1 << 18;  // elements of b that stay in a core's cache
+constexpr int kMostRows = 1024;        // of a block, whose sums must fit a thread's working memory
 constexpr double kWakeCycles = 3000;   // to start and join the other threads
 
 double real(Index value) { return static_cast<double>(value); }
@@ -138,7 +139,7 @@ std::vector<Blocks> blocks_for(const MicroKernel& kernel, const Gemm& gemm) {
     return static_cast<int>(std::clamp<Index>(room / unit * unit, unit, 4096));
   };
   const int kc = fitting(caches.level1 * 3 / 5 / kernel.rows / size, 128);
-  const int mc = fitting(caches.level2 * 3 / 4 / kc / size, 64);
+  const int mc = std::min(fitting(caches.level2 * 3 / 4 / kc / size, 64), kMostRows / 2);
   blocks.insert(blocks.end(), {{mc, 1024, kc, 48, 1}, {2 * mc, 1024, kc / 2, 48, 1}});
   if (gemm.n <= 512 && real(gemm.n) * real(gemm.k) <= kResident) {  // all of b as one block
     blocks.insert(blocks.begin(), {{24, 1024, 4096, 512, 1}, {48, 1024, 4096, 512, 0}});

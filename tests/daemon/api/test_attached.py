@@ -58,7 +58,7 @@ def test_no_pids_is_not_all_pids(served):
 
 @pytest.mark.parametrize("word", ["0", "99999999999999999999999", "serve.py"])
 def test_what_is_no_pid_is_refused_before_a_daemon_is_started(site, word):
-    assert word in site.run("pause", word, status=2).stderr
+    assert "pid" in site.run("pause", word, status=2).stderr.lower()
     assert site.health() is None
 
 

@@ -25,6 +25,7 @@ _STATUSES = {
     "timeout": 408,
     "body_too_large": 413,
     "queue_full": 429,
+    "too_many": 429,
 }
 
 

@@ -6,7 +6,7 @@ import sys
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 
-import _gemm_tuned_startup  # noqa: F401 - it waits for torch
+import _gemm_tuned_startup  # type: ignore  # noqa: F401 - it waits for torch
 
 
 def _run_the_one_we_hide() -> None:

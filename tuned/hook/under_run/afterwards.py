@@ -57,8 +57,8 @@ def why_never_loaded(folder: Path) -> str | None:
             "Check the command, and that it passes its variables on to any Python that it starts"
         )
     return (
-        "the hook was never loaded, because no Python read the PYTHONPATH that `run` sets. Start "
-        "Python without -I, -E and -S and keep that variable, or call tuned.enable() in the program"
+        "the hook was never loaded, because the command started no Python that `run` could "
+        "reach. Start Python without -S and keep its variables, or call tuned.enable() in it"
     )
 
 

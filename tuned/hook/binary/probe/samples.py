@@ -53,6 +53,7 @@ def _multiply(make: _Maker, name: str) -> tuple[Call, Tensors]:
     lead = [batch] if "bmm" in base else []
     columns = [] if "mv" in base else [n]
     dtype = torch.int8 if base == "_int_mm" else make.dtype
+    k += base == "_int_mm"  # with a k of 1, PyTorch's own is wrong on a processor with AMX
     inputs = [
         make.permuted(*lead, m, k, dtype=dtype),
         make.permuted(*lead, k, *columns, dtype=dtype),
