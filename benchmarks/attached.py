@@ -35,7 +35,7 @@ def program(environment: Environment) -> None:
         request = Sync(environment=environment, activity=Activity())
         while True:
             request.cursor = transport.call("POST", "/v1/sync", Synced, request).cursor
-            time.sleep(1)
+            time.sleep(sum(random.uniform(0.75, 1.25) for _ in range(4)) / 4)
 
     time.sleep(random.random())
     threading.Thread(target=keep_syncing, daemon=True).start()

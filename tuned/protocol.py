@@ -12,7 +12,7 @@ MAX_BODY_BYTES = 4 * 2**20
 MAX_PROBLEMS = 1000
 RETRY_FAILED_S = 600
 """How long a program's miss is left alone after its job has failed."""
-CHECK_IN_S = 1
+CHECK_IN_S = 2
 """The longest that the daemon holds back its answer to a check-in."""
 MOST_REMARKS = 4
 REMARK_LENGTH = 400

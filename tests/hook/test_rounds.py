@@ -83,7 +83,7 @@ def test_winners_arrive_though_the_daemon_refuses_every_report(run):
         from tuned.native.bridge import _native
         tuned.enable()
         assert not is_tuned() and tuned.wait(200) and is_tuned()
-        _native.totals = lambda: (10**15, 0)
+        _native.totals = lambda: (time.monotonic_ns() * 10**12, 0)
         assert not is_tuned(9) and not tuned.wait()
         tuned.Client().forget_all()
         until(lambda: not is_tuned())

@@ -13,7 +13,6 @@ import torch
 
 from support.site import ROOT
 
-_OURS = ("tuned", "gemm_tuned", "_gemm_tuned", "gemm-tuned", "__pycache__")
 _AS_OWNER = ["--inh-caps=-all", "--bounding-set=-dac_override,-dac_read_search"]
 """With these, setpriv makes root obey a file's mode, as its owner."""
 
@@ -39,7 +38,8 @@ class Installation:
         for folder in (Path(sysconfig.get_path("purelib")), Path(torch.__path__[0]).parent):
             for entry in folder.iterdir():
                 link = self.packages / entry.name
-                if not (entry.name.startswith(_OURS) or entry.suffix == ".pth" or link.exists()):
+                is_ours = "tuned" in entry.name or entry.name == "__pycache__"
+                if not (is_ours or entry.suffix == ".pth" or link.exists()):
                     link.symlink_to(entry)
         programs = self.prefix / "bin"
         for name in ("pip", "gunicorn"):

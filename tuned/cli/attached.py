@@ -12,7 +12,7 @@ from rich.live import Live
 from tuned.cli.output import JsonFlag, complain, console, literal, print_json, table
 from tuned.client import Client
 from tuned.errors import DaemonUnavailable, Refused, TunedError
-from tuned.protocol import CHECK_IN_S, Program, Programs
+from tuned.protocol import Program, Programs
 from tuned.units import counted, duration
 
 commands = typer.Typer()
@@ -31,6 +31,7 @@ Force = Annotated[
 
 _HEADINGS = (">pid", "user", "script", ">threads", "mode", "state", ">hit rate", ">saved", ">seen")
 _TIMEOUT_S = 15
+_REFRESH_S = 1
 _PINNED = "A program with a pinned file uses no daemon, so it is neither listed nor paused."
 WITHOUT_A_DAEMON = (
     "Programs that are still running keep their tuned kernels. `gemm-tuned pause` gives them stock "
@@ -68,7 +69,7 @@ def _watch(client: Client, as_json: bool) -> None:
                 live.update(view, refresh=True)
             else:
                 out.print(view, "")
-            time.sleep(CHECK_IN_S)
+            time.sleep(_REFRESH_S)
 
 
 def _notes(listed: Programs) -> list[str]:

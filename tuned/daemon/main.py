@@ -27,6 +27,9 @@ from tuned.machine import paths
 
 log = structlog.get_logger()
 
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+"""With Python's 700, requests that are held back grow old, and set off full collections."""
+
 
 def serve(group_name: str | None) -> None:
     fresh_start.reset_signals()
@@ -48,6 +51,7 @@ def serve(group_name: str | None) -> None:
         first = inherited or listeners[0].renew()
         assert first is not None
         gc.freeze()  # or a long import keeps looking for cycles among the modules
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         again = asyncio.run(_run(settings, state, lock, listeners, first, group, limits))
     if again:
         log.info("starting again, as installed now")

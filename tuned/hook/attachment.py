@@ -1,7 +1,7 @@
 """Checking in with the daemon: what `ps` shows of this program goes out, and a pause comes in.
 
 It has a thread of its own, since a round of the exchange can take seconds. The daemon holds each
-answer back for a second unless it has news, so a pause arrives at once.
+answer back for a second or two unless it has news, so a pause arrives at once.
 """
 
 import os

@@ -3,6 +3,7 @@ waits for the daemon, and a daemon that is absent, dead or hung costs the progra
 
 import contextlib
 import os
+import random
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -39,6 +40,11 @@ _MOST_BAD_ROUNDS = 3
 
 Fate = Literal["settled", "pending", "failed"]
 """Of all the shapes seen so far. They have `failed` if nothing is pending, and one is untuned."""
+
+
+def unevenly(seconds: float) -> float:
+    """So that many programs do not fall into step. It leaves the program's own generators alone."""
+    return seconds * random.SystemRandom().uniform(0.75, 1.25)
 
 
 class _Report:

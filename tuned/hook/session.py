@@ -13,7 +13,7 @@ from tuned.errors import BadInput, TunedError
 from tuned.hook import audit, checkpoints, reproducible, threads
 from tuned.hook.attachment import Attachment
 from tuned.hook.binary import build, library
-from tuned.hook.exchange import EAGER_S, Exchange
+from tuned.hook.exchange import EAGER_S, Exchange, unevenly
 from tuned.hook.rules.table import tallies
 from tuned.hook.saving import ledger
 from tuned.hook.statistics import REASONS, Stats, Untuned
@@ -185,7 +185,7 @@ class Session:
                             self._leave_wanted()
                         notes_due = start_s + (time.monotonic() - start_s) / _WANTED_SHARE
                 for _ in range(round(_PERIOD_S / EAGER_S)):
-                    if self._is_leaving(EAGER_S) or exchange.is_eager():
+                    if self._is_leaving(unevenly(EAGER_S)) or exchange.is_eager():
                         break
         finally:
             self._synced.set()

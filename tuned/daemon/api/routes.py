@@ -29,7 +29,7 @@ _WRITE_TIMEOUT_S = 60
 _LONGEST_WAIT_S = 60
 _LONGEST_PAGE = 1000
 _CHECK_IN_BYTES = 2**15
-"""The daemon holds each program's for a second."""
+"""The daemon holds each program's for a second or two."""
 
 
 def json(value: object, status: int = 200) -> web.Response:

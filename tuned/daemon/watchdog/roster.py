@@ -8,6 +8,7 @@ what a program has yet to hear. Everything here runs on the event loop.
 import asyncio
 import contextlib
 import os
+import random
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -100,7 +101,8 @@ class Roster:
         if said.wait and not self.is_pending(program):
             program.wake.clear()
             try:
-                await nap(program.wake, CHECK_IN_S)
+                # Or programs that were once answered together would come back together for ever.
+                await nap(program.wake, CHECK_IN_S * random.uniform(0.5, 1))
             except asyncio.CancelledError:  # it has hung up: it ended, or became another by exec
                 self._remove(program)
                 raise
