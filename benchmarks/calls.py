@@ -9,7 +9,7 @@ from harness import seconds
 
 import tuned
 from tuned.hook.rules.table import table
-from tuned.machine import host
+from tuned.machine import topology
 from tuned.operators.attention import heads_of
 from tuned.operators.conv import layouts_of, windows_of
 from tuned.operators.dtypes import INTEGERS
@@ -27,7 +27,7 @@ class Calls(ABC):
     def __init__(self, problem: tuned.Problem, inputs: Inputs) -> None:
         self.problem = problem
         self.input_bytes = sum(each.nbytes for each in inputs)
-        copies = min(-(-4 * host.cache_bytes() // self.input_bytes), 2048)
+        copies = min(-(-4 * topology.own().cache_bytes(0) // self.input_bytes), 2048)
         self.inputs = [tuple(each.clone() for each in inputs) for _ in range(copies)]
         self._turn = itertools.count()
 

@@ -8,7 +8,7 @@ import harness
 import torch
 from harness import seconds
 
-from tuned.machine import host
+from tuned.machine import topology
 
 
 class Ceilings:
@@ -17,7 +17,7 @@ class Ceilings:
         built = harness.compile_library(harness.HERE / "ceilings.c", folder / "ceilings.so", *flags)
         self._library = ctypes.CDLL(str(built))
         self._threads = torch.get_num_threads()
-        pieces = 8 * host.cache_bytes() // (self._threads << 23) + 2
+        pieces = 8 * topology.own().cache_bytes(0) // (self._threads << 23) + 2
         self._memory = itertools.cycle(torch.ones(pieces, self._threads << 21).unbind())
 
     def has(self, loop: str) -> bool:

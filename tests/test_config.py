@@ -5,7 +5,6 @@ from support.site import ROOT
 
 from tuned import BadInput, config
 from tuned.daemon.watchdog.assess import ADVICE
-from tuned.machine import host
 from tuned.machine.paths import ConfigPath
 
 
@@ -52,24 +51,3 @@ def test_a_file_saved_on_windows_with_a_library_beside_it(tmp_path):
     (tmp_path / "x.so").touch()
     loaded = load(tmp_path, "\ufeff[cpu]\r\nblas_libraries = ['x.so']\r\n")
     assert loaded.cpu.blas_libraries == (str(tmp_path / "x.so"),)
-
-
-@pytest.mark.parametrize(
-    ("line", "folder", "names"),
-    [
-        ("0::/a/b", "a", ("memory.max", "memory.current", "inactive_file")),
-        (
-            "4:memory:/a/b",
-            "memory/a",
-            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-        ),
-    ],
-)
-def test_a_parent_cgroups_limit_counts(tmp_path, line, folder, names):
-    (tmp_path / "cgroup").write_text(f"2:cpu:/x\n{line}\n")
-    (tmp_path / folder / "b").mkdir(parents=True)
-    (tmp_path / folder / "b" / names[0]).write_text("max\n")
-    (tmp_path / folder / names[0]).write_text("1000\n")
-    (tmp_path / folder / names[1]).write_text("700\n")
-    (tmp_path / folder / "memory.stat").write_text(f"anon 5\n{names[2]} 100\n")
-    assert host.memory(tmp_path / "cgroup", tmp_path) == (1000, 400)

@@ -59,7 +59,7 @@ class Tuning(_Section, frozen=True):
             ge=-1,
             le=2**20,
             description="Timed calls rotate through this many megabytes of operand copies, so that "
-            "they start out of the cache. -1 is twice the last-level cache, up to 512; 0 is off.",
+            "they start out of the cache. -1 is twice the threads' last-level cache; 0 is off.",
         ),
     ] = -1
     trials: Annotated[

@@ -40,6 +40,15 @@ class _Order(msgspec.Struct, kw_only=True, tag=True):
     libraries: dict[str, str]
 
 
+class Room(msgspec.Struct, frozen=True):
+    """What else is running on the CPU."""
+
+    free_cpus: list[int] = []
+    """Those to keep to, so as to stay off others' cores. Empty is any."""
+    is_crowded: bool = False
+    """There are more threads than cores, or than the quota allows."""
+
+
 class Tune(_Order):
     budget_s: float
     margin: float
@@ -56,6 +65,7 @@ class Tune(_Order):
     """Winners to start from, the likeliest first."""
     trusts_first_hint: bool = False
     """It won this shape at this thread count, in an earlier release: verify only that one."""
+    room: Room = Room()
     excluded: list[Candidate] = []
     """Candidates that must not run, with the verdict to report for each."""
 

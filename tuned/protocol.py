@@ -298,10 +298,16 @@ class Miss(_Request):
     """Measure it again if its result is provisional, and a race may now do better."""
     may_try: bool = False
     """The program can judge candidates on its own calls."""
+    gain_s: _Amount | None = None
+    """The most that our kernels could have saved of `seconds`, if that is known."""
 
     def __post_init__(self) -> None:
         if self.bucket:
             self.bucket.check(self.problem)
+
+    @property
+    def most_gain_s(self) -> float:
+        return self.seconds if self.gain_s is None else self.gain_s
 
     @classmethod
     def of(cls, known: "Result | Rule", refresh: bool = False) -> "Miss":

@@ -1,5 +1,5 @@
 #include "bindings/bindings.h"
-#include "ops/gemm/problem.h"
+#include "ops/gemm/estimate.h"
 
 namespace gt {
 
@@ -61,6 +61,13 @@ void bind_gemm(py::module_& module) {
         for (const View& of : {g.a, g.b, g.c, g.d}) all.push_back({of.batch, of.row, of.col});
         return all;
       });
+  module.def(
+      "load_of",
+      [](const Gemm& gemm, const std::string& name, int threads) {
+        const Load load = load_of(best_isa(), plan_named(name).value(), gemm, threads);
+        return std::tuple{load.workers, load.multiply_adds, load.packed_bytes, load.read_bytes};
+      },
+      "gemm"_a, "name"_a, "threads"_a);
 }
 
 }  // namespace gt

@@ -53,7 +53,7 @@ void bind_trial(py::module_& module) {
       .def_property_readonly("judged", [](const Trial& trial) { return trial.findings().judged; })
       .def_property_readonly("least_speedup", &Trial::least_speedup)
       .def("stop", &Trial::stop)
-      .def("is_due", &Trial::is_due)
+      .def("is_due", &Trial::is_due, "weight"_a = 1)
       .def(
           "begin",
           [](Trial& trial, double now, double flops) {
@@ -64,7 +64,7 @@ void bind_trial(py::module_& module) {
       .def(
           "end", [](Trial& trial, double now, bool as_told) { trial.end(now, as_told, nullptr); },
           "now"_a, "as_told"_a)
-      .def("ran", &Trial::ran, "contestant"_a, "seconds"_a, "flops"_a)
+      .def("ran", &Trial::ran, "contestant"_a, "seconds"_a, "flops"_a, "weight"_a = 1)
       .def("saved_by", &Trial::saved_by, "contestant"_a, "seconds"_a, "flops"_a);
 }
 
@@ -181,6 +181,7 @@ void bind_routing(py::module_& module) {
       .def_readonly("on_trial", &Tally::on_trial)
       .def_readonly("missed_calls", &Tally::missed_calls)
       .def_readonly("missed_seconds", &Tally::missed_seconds)
+      .def_readonly("missed_cost", &Tally::missed_cost)
       .def_readonly("tuned_calls", &Tally::tuned_calls)
       .def_readonly("tuned_seconds", &Tally::tuned_seconds)
       .def_readonly("default_seconds", &Tally::default_seconds)

@@ -3,8 +3,10 @@
 #include "bindings/bindings.h"
 #include "common/judge.h"
 #include "ops/order.h"
+#include "simd/topology.h"
 #include "tuner/cpu_bench.h"
 #include "tuner/order_check.h"
+#include "tuner/pace.h"
 #include "tuner/search.h"
 #include "tuner/signals.h"
 #include "version.h"
@@ -102,6 +104,20 @@ void bind_kernels(py::module_& module) {
         return Backends(libraries).list(problem, {threads, std::move(hints), exhaustive});
       },
       "problem"_a, "threads"_a, "libraries"_a, "hints"_a, "exhaustive"_a = false);
+  module.def(
+      "with_team",
+      [](const std::string& name, int threads) { return Backends({}).with_team(name, threads); },
+      "name"_a, "threads"_a);
+  module.def("measure_pace", measure_pace, "dtype"_a);
+  module.def(
+      "describe_topology",
+      [](Index level1, Index level2, int cores, int fast_cores, double slow_speed, int nodes,
+         int domains, std::vector<int> domain_of_cpu) {
+        describe_topology({level1, level2, cores, fast_cores, slow_speed, nodes, domains,
+                           std::move(domain_of_cpu)});
+      },
+      py::kw_only(), "level1"_a, "level2"_a, "cores"_a, "fast_cores"_a, "slow_speed"_a, "nodes"_a,
+      "domains"_a, "domain_of_cpu"_a);
   py::enum_<Origin>(module, "Origin")
       .value("ours", Origin::ours)
       .value("torch", Origin::torch)

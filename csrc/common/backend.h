@@ -4,6 +4,7 @@
 
 #include <exception>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -64,6 +65,11 @@ class Backend {
   // Nothing for an operator that it has no kernels for.
   [[nodiscard]] virtual std::vector<Offer> list(const Problem& problem, const Wish& wish) const = 0;
   [[nodiscard]] virtual bool has(const std::string& name) const = 0;
+  // For a name that it has: the same kernel on at most so many threads, where 0 is all of torch's.
+  [[nodiscard]] virtual std::optional<std::string> with_team(const std::string& /*name*/,
+                                                             int /*threads*/) const {
+    return std::nullopt;
+  }
   // For a name that it has. Throws std::runtime_error if the kernel cannot be loaded.
   [[nodiscard]] virtual std::unique_ptr<Kernel> prepare(const std::string& name) const = 0;
 };

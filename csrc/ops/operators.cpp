@@ -51,6 +51,11 @@ std::unique_ptr<Kernel> Backends::prepare(const std::string& name) const {
   throw std::runtime_error("there is no kernel named " + name);
 }
 
+std::optional<std::string> Backends::with_team(const std::string& name, int threads) const {
+  const Backend* owner = owner_of(name);
+  return owner != nullptr ? owner->with_team(name, threads) : std::nullopt;
+}
+
 Traits Backends::traits(const std::string& name) const {
   const Backend* owner = owner_of(name);
   return owner != nullptr ? owner->traits() : Traits{};

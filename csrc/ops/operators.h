@@ -25,6 +25,7 @@ class Backends {
   [[nodiscard]] std::vector<std::string> list(const Problem& problem, const Wish& wish) const;
   // Throws std::runtime_error.
   [[nodiscard]] std::unique_ptr<Kernel> prepare(const std::string& name) const;
+  [[nodiscard]] std::optional<std::string> with_team(const std::string& name, int threads) const;
   // Those of PyTorch's own kernel, for a name that no backend has.
   [[nodiscard]] Traits traits(const std::string& name) const;
 

@@ -5,8 +5,8 @@
 
 namespace gt {
 
-// `Ours` is a Kernel that is made from a plan. It has `kOp`, `plan_named(name)`, and
-// `plans_for(problem, wish)`, which lists the likeliest first.
+// `Ours` is a Kernel that is made from a plan. It has `kOp`, `plan_named(name)`, `team_of(plan)`,
+// and `plans_for(problem, wish)`, which lists the likeliest first.
 template <class Ours>
 class PlannedBackend final : public Backend {
   // Stores and exported files of earlier releases have `turned` for `transposed`.
@@ -30,6 +30,13 @@ class PlannedBackend final : public Backend {
       if (has(hint)) offers.push_back({hint, Rank::hinted});
     }
     return offers;
+  }
+
+  [[nodiscard]] std::optional<std::string> with_team(const std::string& name,
+                                                     int threads) const override {
+    auto plan = plan_named(name);
+    Ours::team_of(plan.value()) = threads;
+    return name_of(plan.value());
   }
 
   [[nodiscard]] bool has(const std::string& name) const override {

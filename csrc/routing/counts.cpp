@@ -26,7 +26,7 @@ void each_slot(const Body& body) {
   }
 }
 
-double seconds(const Counter& nanoseconds) { return static_cast<double>(nanoseconds) * 1e-9; }
+double seconds(Index nanoseconds) { return static_cast<double>(nanoseconds) * 1e-9; }
 
 // Whether the slot's first miss still has no rule, and no wide bucket has taken over.
 bool is_untuned(Slot& slot) {
@@ -50,7 +50,8 @@ std::optional<double> least_saved_seconds(const Slot& slot) {
   const auto speedup = last->trial->least_speedup();
   if (!speedup) return std::nullopt;
   // The guess was made call by call, so it remembers earlier kernels that gained less.
-  return std::min(seconds(slot.saved_ns), seconds(slot.tuned_ns) * (*speedup - 1));
+  return std::min(seconds(slot.counts.sum(&Counts::saved_ns)),
+                  seconds(slot.counts.sum(&Counts::tuned_ns)) * (*speedup - 1));
 }
 
 }  // namespace
@@ -59,17 +60,22 @@ std::vector<Tally> tallies(std::size_t first, std::size_t count) {
   std::vector<Tally> some;
   for (std::size_t id = first; id < std::min(first + count, shape_count()); ++id) {
     Slot* const slot = slot_at(id);
-    if (slot == nullptr || slot->missed_calls + slot->tuned_calls + slot->default_calls == 0) {
+    if (slot == nullptr || slot->counts.sum(&Counts::missed_calls) +
+                                   slot->counts.sum(&Counts::tuned_calls) +
+                                   slot->counts.sum(&Counts::default_calls) ==
+                               0) {
       continue;
     }
     const bool untuned = is_untuned(*slot);  // first, so that an untuned shape has its problem
     const Problem* missed = slot->missed;
     const Rule* last = slot->last;
-    some.push_back({id, missed != nullptr ? operator_of(*missed).copy(*missed) : nullptr,
-                    slot->mode, slot->low, slot->key.high, untuned, slot->held, is_on_trial(*slot),
-                    slot->missed_calls, seconds(slot->missed_ns), slot->tuned_calls,
-                    seconds(slot->tuned_ns), seconds(slot->default_ns), least_saved_seconds(*slot),
-                    last != nullptr ? last->key : ""});
+    some.push_back(
+        {id, missed != nullptr ? operator_of(*missed).copy(*missed) : nullptr, slot->mode,
+         slot->low, slot->key.high, untuned, slot->held, is_on_trial(*slot),
+         slot->counts.sum(&Counts::missed_calls), seconds(slot->counts.sum(&Counts::missed_ns)),
+         slot->counts.sum(&Counts::tuned_calls), seconds(slot->counts.sum(&Counts::tuned_ns)),
+         seconds(slot->counts.sum(&Counts::default_ns)), least_saved_seconds(*slot),
+         last != nullptr ? last->key : "", slot->missed_cost});
   }
   return some;
 }
@@ -78,8 +84,9 @@ std::vector<std::size_t> untuned_shapes(int gpu) {
   std::vector<std::pair<Index, std::size_t>> costs;
   for (std::size_t id = 0; id < shape_count(); ++id) {
     Slot* const slot = slot_at(id);
-    if (slot != nullptr && slot->missed_calls > 0 && slot->mode.gpu == gpu && is_untuned(*slot)) {
-      costs.emplace_back(-slot->missed_ns, id);
+    if (slot != nullptr && slot->counts.sum(&Counts::missed_calls) > 0 && slot->mode.gpu == gpu &&
+        is_untuned(*slot)) {
+      costs.emplace_back(-slot->counts.sum(&Counts::missed_ns), id);
     }
   }
   std::sort(costs.begin(), costs.end());
@@ -90,11 +97,13 @@ std::vector<std::size_t> untuned_shapes(int gpu) {
 
 std::array<Index, static_cast<int>(Bypass::count)> bypass_counts() {
   std::array<Index, static_cast<int>(Bypass::count)> counts{};
-  std::copy(bypasses.begin(), bypasses.end(), counts.begin());
+  for (const Bypasses& copy : bypasses) {
+    for (std::size_t reason = 0; reason < counts.size(); ++reason) counts[reason] += copy[reason];
+  }
   each_slot([&](const Slot& slot) {
-    const Index default_calls = slot.default_calls;
-    const Index on_trial = std::min(slot.trial_calls.load(), default_calls);
-    counts[static_cast<int>(Bypass::untuned)] += slot.missed_calls;
+    const Index default_calls = slot.counts.sum(&Counts::default_calls);
+    const Index on_trial = std::min(slot.counts.sum(&Counts::trial_calls), default_calls);
+    counts[static_cast<int>(Bypass::untuned)] += slot.counts.sum(&Counts::missed_calls);
     counts[static_cast<int>(Bypass::default_wins)] += default_calls - on_trial;
     counts[static_cast<int>(Bypass::on_trial)] += on_trial;
   });
@@ -104,16 +113,21 @@ std::array<Index, static_cast<int>(Bypass::count)> bypass_counts() {
 Totals totals() {
   Totals sum;
   each_slot([&](const Slot& slot) {
-    sum.tuned_calls += slot.tuned_calls;
-    sum.default_calls += slot.missed_calls + slot.default_calls;
-    sum.tuned_seconds += seconds(slot.tuned_ns);
-    sum.default_seconds += seconds(slot.missed_ns) + seconds(slot.default_ns);
-    sum.guessed_saved_seconds += seconds(slot.saved_ns);
+    sum.tuned_calls += slot.counts.sum(&Counts::tuned_calls);
+    sum.default_calls +=
+        slot.counts.sum(&Counts::missed_calls) + slot.counts.sum(&Counts::default_calls);
+    sum.tuned_seconds += seconds(slot.counts.sum(&Counts::tuned_ns));
+    sum.default_seconds += seconds(slot.counts.sum(&Counts::missed_ns)) +
+                           seconds(slot.counts.sum(&Counts::default_ns));
+    sum.guessed_saved_seconds += seconds(slot.counts.sum(&Counts::saved_ns));
     if (const auto least = least_saved_seconds(slot)) {
       sum.least_saved_seconds += *least;
-      sum.measured_seconds += seconds(slot.tuned_ns);
+      sum.measured_seconds += seconds(slot.counts.sum(&Counts::tuned_ns));
     }
-    if (slot.mode.gpu >= 0 && slot.tuned_calls + slot.missed_calls + slot.default_calls > 0) {
+    if (slot.mode.gpu >= 0 && slot.counts.sum(&Counts::tuned_calls) +
+                                      slot.counts.sum(&Counts::missed_calls) +
+                                      slot.counts.sum(&Counts::default_calls) >
+                                  0) {
       sum.has_gpu_calls = true;
     }
   });
@@ -139,17 +153,15 @@ void count_first_call_in_period() {
 }
 
 void reset_counts() {
-  for (Counter& counter : bypasses) counter = 0;
+  for (Bypasses& copy : bypasses) {
+    for (Counter& counter : copy) counter = 0;
+  }
   uncovered_calls = 0;
   reset_audit_totals();
   callers = caller_ns = caller_running_ns = 0;
   period_of_last_call = -1;  // after a fork, the thread's own clock starts again
   each_slot([](Slot& slot) {
-    for (Counter* counter :
-         {&slot.missed_calls, &slot.missed_ns, &slot.tuned_calls, &slot.tuned_ns,
-          &slot.default_calls, &slot.default_ns, &slot.saved_ns, &slot.trial_calls}) {
-      *counter = 0;
-    }
+    slot.counts.reset();
     slot.kept = nullptr;
   });
 }

@@ -17,9 +17,20 @@ constexpr int kTimeEvery = 13;  // a prime, so that it falls out of step with a 
 
 thread_local Bypass last_reason = Bypass::count;
 thread_local double audit_seconds_of_turn = 0;  // which are not the contestant's
+thread_local double flops_of_timed_miss = 0;    // and of the untimed ones that it stands for
+thread_local int weight_of_call = 1;
+
+// A trial's running figures need not be exact. So where several threads call, each writes them only
+// now and then, with a call that stands for the others.
+int next_weight() {
+  constexpr int kWeight = 16;
+  thread_local std::uint64_t draws = 0;
+  if (calling_threads.load(std::memory_order_relaxed) <= 1) return 1;
+  return std::abs(noise(++draws)) * kWeight < 1 ? kWeight : 0;
+}
 
 void bypassed(Bypass reason) {
-  add(bypasses[static_cast<int>(reason)], 1);
+  add(bypasses[number_of_thread() % kCopies][static_cast<int>(reason)], 1);
   last_reason = reason;
 }
 
@@ -134,22 +145,25 @@ void hold(Route& route, const Problem& call) {
 
 Route find(const Problem& call, Mode mode, bool deterministic) {
   Route route = look_up(call, mode, deterministic);
+  if (route.tuned) weight_of_call = next_weight();
   if (!route.may_be_tried) return route;
   if (deterministic || route.slot->held || (generation_in_use != kLatest && !trials_paused)) {
     hold(route, call);
   } else if (trials_paused) {
     route.on_trial = route.may_give_way = false;
   } else if (route.on_trial) {
-    route.on_trial = route.rule->trial->is_due();
+    route.on_trial = route.rule->trial->is_due(route.tuned ? weight_of_call : 1);
   }
   return route;
 }
 
 void count_tuned(const Route& route, double seconds, double saved_seconds) {
-  route.slot->last.store(route.rule, std::memory_order_release);
-  add(route.slot->tuned_calls, 1);
-  add(route.slot->tuned_ns, nanoseconds(seconds));
-  add(route.slot->saved_ns, nanoseconds(saved_seconds));
+  Slot& slot = *route.slot;
+  if (slot.last.load(std::memory_order_relaxed) != route.rule) slot.last = route.rule;
+  Counts& counts = slot.counts.own();
+  add(counts.tuned_calls, 1);
+  add(counts.tuned_ns, nanoseconds(seconds));
+  add(counts.saved_ns, nanoseconds(saved_seconds));
   count_caller();
 }
 
@@ -212,7 +226,7 @@ bool run(const Route& route, const Problem& call, int threads) {
   const double seconds = now() - start - audit.seconds;
   const double flops = flops_of(call);
   route.rule->not_finite->passed();
-  route.rule->trial->ran(route.contestant, seconds, flops);
+  route.rule->trial->ran(route.contestant, seconds, flops, weight_of_call);
   count_tuned(route, seconds, route.rule->trial->saved_by(route.contestant, seconds, flops));
   return true;
 }
@@ -255,8 +269,17 @@ void end_turn(const Route& route, void* stream, bool as_told) {
 }
 
 void time_default(const Route& route, std::int64_t spent_ns) {
-  add(route.rule != nullptr ? route.slot->default_ns : route.slot->missed_ns, spent_ns);
+  constexpr double kCreep = 1.05;
+  Slot& slot = *route.slot;
+  Counts& counts = slot.counts.own();
+  add(route.rule != nullptr ? counts.default_ns : counts.missed_ns, spent_ns);
   count_caller();
+  if (const double flops = std::exchange(flops_of_timed_miss, 0); flops > 0) {
+    const double cost = static_cast<double>(spent_ns) * 1e-9 / flops;
+    const double before = slot.missed_cost.load(std::memory_order_relaxed);
+    slot.missed_cost.store(before > 0 ? std::min(cost, before * kCreep) : cost,
+                           std::memory_order_relaxed);
+  }
 }
 
 // A shape that was tuned by name answers for no other, so another takes its place as the slot's
@@ -273,10 +296,13 @@ void remember_miss(Slot& slot, const Problem& call) {
 
 int count_default(const Route& route, const Problem& call) {
   Slot& slot = *route.slot;
-  if (route.on_trial) add(slot.trial_calls, 1);
-  const Index calls = (route.rule != nullptr ? slot.default_calls : slot.missed_calls)++;
+  Counts& counts = slot.counts.own();
+  if (route.on_trial) add(counts.trial_calls, 1);
+  const Index calls = (route.rule != nullptr ? counts.default_calls : counts.missed_calls)++;
   const int weight = calls < kAlwaysTimed ? 1 : (calls % kTimeEvery == 0 ? kTimeEvery : 0);
-  if (route.rule == nullptr && weight > 0) remember_miss(slot, call);
+  const bool is_timed_miss = route.rule == nullptr && weight > 0;
+  if (is_timed_miss) remember_miss(slot, call);
+  flops_of_timed_miss = is_timed_miss ? flops_of(call) * weight : 0;
   if (slot.mode.gpu < 0) return weight;
   time_default(route, nanoseconds(gpu_seconds(route, call)));
   return 0;

@@ -16,6 +16,7 @@ inline std::atomic<void (*)(const char* name, Bypass reason)> on_first_uncovered
 bool is_miss(Slot& slot, const Problem& problem);
 
 // Of the reasons that no slot counts.
-inline std::array<Counter, static_cast<int>(Bypass::count)> bypasses;
+struct alignas(kCacheLine) Bypasses : std::array<Counter, static_cast<int>(Bypass::count)> {};
+inline std::array<Bypasses, kCopies> bypasses;
 
 }  // namespace gt

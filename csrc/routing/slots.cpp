@@ -27,6 +27,36 @@ std::size_t first_place(const Key& key) {
 
 }  // namespace
 
+void SpreadCounts::change_hands(std::size_t number) {
+  constexpr Index kOften = 64;
+  constexpr Index kMostSpread = 2048;  // slots, of 4 KiB each
+  static Counter spread{0};
+  last_thread_.store(number, std::memory_order_relaxed);
+  if (++changes_ == kOften && spread++ < kMostSpread) {
+    copies_ = new (std::nothrow) std::array<Counts, kCopies>;
+  }
+}
+
+Index SpreadCounts::sum(Counter Counts::* count) const {
+  Index total = first_.*count;
+  if (const auto* const copies = copies_.load()) {
+    for (const Counts& copy : *copies) total += copy.*count;
+  }
+  return total;
+}
+
+void SpreadCounts::reset() {
+  const auto clear = [](Counts& counts) {
+    for (Counter* counter :
+         {&counts.missed_calls, &counts.missed_ns, &counts.tuned_calls, &counts.tuned_ns,
+          &counts.default_calls, &counts.default_ns, &counts.saved_ns, &counts.trial_calls}) {
+      *counter = 0;
+    }
+  };
+  clear(first_);
+  if (auto* const copies = copies_.load()) std::for_each(copies->begin(), copies->end(), clear);
+}
+
 Slot* slot_for(const Bucket& bucket, const Mode& mode, bool create) {
   for (std::size_t place = first_place(bucket.key);; place = (place + 1) % kPlaces) {
     Slot* slot = places[place].load(std::memory_order_acquire);

@@ -20,6 +20,45 @@ inline void add(Counter& counter, Index amount) {
   counter.fetch_add(amount, std::memory_order_relaxed);
 }
 
+// Threads that serve side by side would slow each other down by writing to one cache line. So each
+// has a number, by which it picks its own copy of a count.
+constexpr std::size_t kCopies = 64;
+inline std::atomic<std::size_t> calling_threads{0};
+inline std::size_t number_of_thread() {
+  thread_local std::size_t from_one = 0;
+  if (from_one == 0) [[unlikely]]
+    from_one = ++calling_threads;
+  return from_one - 1;
+}
+
+struct alignas(kCacheLine) Counts {
+  Counter missed_calls{0}, missed_ns{0}, tuned_calls{0}, tuned_ns{0}, default_calls{0},
+      default_ns{0}, saved_ns{0};
+  Counter trial_calls{0};  // of the default calls
+};
+
+// One slot's. It gets copies only once a second thread has called it often.
+class SpreadCounts {
+ public:
+  Counts& own() {
+    const std::size_t number = number_of_thread();
+    if (auto* const copies = copies_.load(std::memory_order_acquire))
+      return (*copies)[number % kCopies];
+    if (last_thread_.load(std::memory_order_relaxed) != number) change_hands(number);
+    return first_;
+  }
+  [[nodiscard]] Index sum(Counter Counts::* count) const;
+  void reset();
+
+ private:
+  void change_hands(std::size_t number);
+
+  Counts first_;
+  std::atomic<std::array<Counts, kCopies>*> copies_{nullptr};
+  std::atomic<std::size_t> last_thread_{0};
+  Counter changes_{0};
+};
+
 struct Rule;
 
 struct RuleList : std::vector<const Rule*> {
@@ -39,9 +78,9 @@ struct Slot {
   std::atomic<bool> held{false};     // no trial may change its kernel
   std::atomic<Slot*> wide{nullptr};  // set at the first miss
   Counter crowd{0};                  // the slots that have missed with this one as their wide one
-  Counter missed_calls{0}, missed_ns{0}, tuned_calls{0}, tuned_ns{0}, default_calls{0},
-      default_ns{0}, saved_ns{0};
-  Counter trial_calls{0};  // of the default calls
+  // The default's seconds for each operation on a miss, when nothing is in its way: a recent low.
+  std::atomic<double> missed_cost{0};
+  SpreadCounts counts{};
 
   // Of a wide bucket.
   [[nodiscard]] bool stands_for_all() const { return crowd > kCrowd || !rules.load()->empty(); }

@@ -76,10 +76,10 @@ Findings Trial::findings() const {
   return {in_use(), judged_, speedup_, cost > 0 ? std::optional(cost) : std::nullopt, pairs_};
 }
 
-bool Trial::is_due() {
+bool Trial::is_due(int weight) {
   // Threads may lose each other's counts, which only delays a watch.
   const int left = calls_to_skip_.load(std::memory_order_relaxed);
-  if (left > 0) calls_to_skip_.store(left - 1, std::memory_order_relaxed);
+  if (left > 0 && weight > 0) calls_to_skip_.store(left - weight, std::memory_order_relaxed);
   return left <= 0;
 }
 
@@ -220,11 +220,11 @@ bool Trial::put_in_use(int contestant) {
   return state_.compare_exchange_strong(running, contestant);
 }
 
-void Trial::ran(int contestant, double seconds, double flops) {
-  if (contestant != in_use()) return;
+void Trial::ran(int contestant, double seconds, double flops, int weight) {
+  if (weight == 0 || contestant != in_use()) return;
   // Threads may lose each other's seconds, which only delays a watch.
   constexpr auto kRelaxed = std::memory_order_relaxed;
-  ran_seconds_.store(ran_seconds_.load(kRelaxed) + seconds, kRelaxed);
+  ran_seconds_.store(ran_seconds_.load(kRelaxed) + seconds * weight, kRelaxed);
   in_use_cost_.store(seconds / flops, kRelaxed);
 }
 

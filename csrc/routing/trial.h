@@ -62,8 +62,8 @@ class Trial {
   void stop() { state_ |= kStopped; }
   [[nodiscard]] Findings findings() const;
 
-  // Counts a call, and says whether `begin` is worth asking.
-  bool is_due();
+  // Counts a call as `weight` calls, and says whether `begin` is worth asking.
+  bool is_due(int weight = 1);
   // Nothing if this call just runs the contestant in use.
   std::optional<Turn> begin(double now, double flops, void* stream);
   // `as_told` is false if the call did not run on its turn's contestant.
@@ -72,7 +72,7 @@ class Trial {
   // Of the contestant in use, by its latest calls. 0 until one is known.
   [[nodiscard]] double usual_seconds(double flops) const { return in_use_cost_ * flops; }
   // Follows every call that ran on another contestant than the default, timed for a pair or not.
-  void ran(int contestant, double seconds, double flops);
+  void ran(int contestant, double seconds, double flops, int weight = 1);
   // A guess, for a call that ran on another contestant than the default. Negative if it lost time.
   [[nodiscard]] double saved_by(int contestant, double seconds, double flops) const;
   // What the contestant in use gains over the default at least. Nothing until this program has

@@ -1,10 +1,5 @@
 #include "simd/features.h"
 
-#include <unistd.h>
-
-#include <fstream>
-#include <string>
-
 #if defined(__x86_64__)
 #include <cpuid.h>
 #elif defined(__aarch64__)
@@ -13,23 +8,6 @@
 #endif
 
 namespace gt {
-namespace {
-
-// The C library knows the sizes on x86, and only Linux does on Arm.
-std::int64_t cache_bytes(int name, const std::string& index, std::int64_t usual) {
-  if (const std::int64_t bytes = sysconf(name); bytes > 0) return bytes;
-  std::int64_t kilobytes = 0;
-  std::ifstream("/sys/devices/system/cpu/cpu0/cache/" + index + "/size") >> kilobytes;
-  return kilobytes > 0 ? kilobytes << 10 : usual;
-}
-
-}  // namespace
-
-const Caches& processor_caches() {
-  static const Caches caches{cache_bytes(_SC_LEVEL1_DCACHE_SIZE, "index0", 32 << 10),
-                             cache_bytes(_SC_LEVEL2_CACHE_SIZE, "index2", 512 << 10)};
-  return caches;
-}
 
 Features processor_features() {
   Features found = 0;

@@ -1,4 +1,4 @@
-// The optional parts of an instruction set that a family can need, and the sizes of the caches.
+// The optional parts of an instruction set that a family can need.
 #pragma once
 
 #include <cstdint>
@@ -22,13 +22,5 @@ constexpr Features kAmx = 1U << 9U;  // we have no use for it, but it changes wh
 
 // Those that both the processor and the operating system support.
 Features processor_features();
-
-// Of one core, in bytes.
-struct Caches {
-  std::int64_t level1;  // for data
-  std::int64_t level2;
-};
-
-const Caches& processor_caches();
 
 }  // namespace gt

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <mutex>
+#include <utility>
 
 #include "common/parallel.h"
 #include "common/scratch.h"
@@ -13,6 +14,7 @@ namespace gt {
 namespace {
 
 constexpr double kSampleSeconds = 4e-4;  // short calls are timed several at once
+constexpr double kWarmedSeconds = 2e-3;  // of the longest call that gets one to warm up
 constexpr double kDisturbedShare = 0.05;
 
 // Over the life of the process, so that a late crash can be repeated with as many calls.
@@ -125,7 +127,9 @@ Finding CpuBench::compare(Problem& problem, CallKind call) {
 Sample CpuBench::time(const std::string& name) {
   if (!bound_) {
     const Operands& source = operands(Flush::start);
-    if (!rotation_) rotation_ = std::make_unique<Rotation>(source, setup_.rotation_bytes);
+    if (!rotation_)
+      rotation_ = std::make_unique<Rotation>(source, setup_.rotation_bytes,
+                                             provisional_ ? 1 : setup_.threads);
     baseline().bind(rotation_->copy(0), rotation_->copies(), rotation_->stride());
     bound_ = true;
   }
@@ -146,15 +150,21 @@ Sample CpuBench::time(const std::string& name) {
   announce("time", name, calls + 1);
   wake_threads(threads);
   if (!contention_) contention_ = std::make_unique<Contention>();
-  if (calls > 1) call();  // brings its code into the cache
+  // A kernel's first call after another's finds its code and working memory out of the cache, and
+  // takes up to half as long again. In a program, most calls of a shape follow one of their own
+  // kind.
+  const bool follows_another = std::exchange(last_timed_, name) != name;
+  if (calls > 1 || (follows_another && entry.seconds > 0 && entry.seconds < kWarmedSeconds)) call();
 
   contention_->longest_wait();
   const double start = clock();
   for (Index repeat = 0; repeat < calls; ++repeat) call();
   const double elapsed = std::max(clock() - start, 1e-9);
   // A library whose own threads crowd the cores waits for itself, and that is part of its cost.
+  // The more threads there are, the later the last of them is woken, even on an idle machine.
+  const double share = std::min(kDisturbedShare * std::sqrt(std::max(threads / 2.0, 1.0)), 0.3);
   const bool disturbed =
-      !provisional_ && !own_threads && contention_->longest_wait() > kDisturbedShare * elapsed;
+      !provisional_ && !own_threads && contention_->longest_wait() > share * elapsed;
   const double seconds = elapsed / static_cast<double>(calls);
   if (!disturbed || entry.seconds == 0) entry.seconds = seconds;
   return {seconds, disturbed};

@@ -68,6 +68,7 @@ class CpuBench final : public Bench {
   std::unique_ptr<Contention> contention_;
   std::map<std::string, Entry> entries_;
   std::map<CallKind, std::uint64_t> plain_digests_;
+  std::string last_timed_;
   bool provisional_ = false;
   bool bound_ = false;
 };

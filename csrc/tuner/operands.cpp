@@ -1,5 +1,7 @@
 #include "tuner/operands.h"
 
+#include "common/parallel.h"
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -54,7 +56,7 @@ bool Operands::slack_is_untouched() const {
                      [](const Guarded& output) { return output.slack_is_untouched(); });
 }
 
-Rotation::Rotation(const Operands& source, Index bytes)
+Rotation::Rotation(const Operands& source, Index bytes, int threads)
     : problem_(operator_of(source.problem()).copy(source.problem())),
       operands_(operator_of(*problem_).operands_of(*problem_)) {
   const auto is_output = [](const Operand& operand) { return operand.is_output; };
@@ -72,7 +74,10 @@ Rotation::Rotation(const Operands& source, Index bytes)
     *operand.address = std::memcpy(at + kCacheLine, *operand.address, operand.bytes);
     at += room(operand.bytes);
   }
-  for (Index copy = 1; copy < copies_; ++copy) std::memcpy(start + copy * stride_, start, stride_);
+  parallel(threads, threads, [&](Index thread) {
+    for (Index copy = 1 + thread; copy < copies_; copy += threads)
+      std::memcpy(start + copy * stride_, start, stride_);
+  });
 }
 
 const Problem& Rotation::copy(Index index) {

@@ -32,7 +32,8 @@ class Operands {
 class Rotation {
  public:
   // The copies take at least `bytes` together, up to kMostCopies. 0 times on `source` itself.
-  Rotation(const Operands& source, Index bytes);
+  // The threads share the copying, so that the copies lie in the memory of all their nodes.
+  Rotation(const Operands& source, Index bytes, int threads);
 
   [[nodiscard]] Index copies() const { return copies_; }
   [[nodiscard]] Index stride() const { return stride_; }  // in bytes, from copy to copy

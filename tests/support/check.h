@@ -52,7 +52,9 @@ inline Plan random_plan() {
           pick({Split::n, Split::m, Split::k, Split::batch, Split::grid}),
           0,
           pick({false, false, true}),
-          pick({false, true, true})};
+          pick({false, true, true}),
+          pick({1, 4}),
+          pick({false, true})};
 }
 
 struct ExactScratch final : Scratch {

@@ -14,7 +14,7 @@ import structlog
 
 from tuned import config
 from tuned.daemon import fresh_start, logs, systemd
-from tuned.daemon.api import access
+from tuned.daemon.api import access, programs
 from tuned.daemon.api.health import health_of, version, watchdog_is_alive
 from tuned.daemon.api.listener import Listener, Lock
 from tuned.daemon.api.routes import Routes
@@ -91,6 +91,7 @@ async def _run(
     address = listeners[0].path if listeners else first.getsockname()
     period_s = systemd.watchdog_period_s()
     async with service.running(), server.serving(settings.daemon.metrics_port):
+        await programs.take_over(service, state)
         for each in listeners[1:]:  # before the first, which is what a starter waits for
             await _renew(each, server)
         await server.listen(first, listeners[0].path if listeners else None)

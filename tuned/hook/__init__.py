@@ -144,7 +144,7 @@ def _enable_beside() -> None:
         from tuned.hook.binary import build
 
         if build.exists():
-            session.enable(None, start_daemon=True, in_order=False)
+            session.enable(None, start_daemon=True, in_order=False, may_lie_dormant=True)
         elif not _is_building:
             _is_building = True
             session.expect_hook()
@@ -180,7 +180,7 @@ def _await_build() -> None:
         global _is_building
         try:
             if next(builds):
-                session.enable(None, start_daemon=True, in_order=False)
+                session.enable(None, start_daemon=True, in_order=False, may_lie_dormant=True)
                 _is_building = False
         except Exception:
             _is_building = False

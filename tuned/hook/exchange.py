@@ -16,6 +16,7 @@ from tuned.connection import launcher
 from tuned.connection.transport import Transport, client_socket
 from tuned.errors import BadInput, DaemonUnavailable, TunedError
 from tuned.hook import audit, threads
+from tuned.hook.rules.prospects import prospects
 from tuned.hook.rules.sources import Hooked, Source, gpus_in_use
 from tuned.hook.rules.table import CPU, table
 from tuned.hook.saving import ledger
@@ -318,6 +319,8 @@ class Exchange:
             self._audit.tell()
         with carrying_on():
             ledger.tick()
+            if not (urgent or last):
+                prospects.prepare(_native.all_totals().default_seconds)
             self._notice_gpus()
             fates.append("failed" if urgent and self.obstacle else "settled")
         for gpu, lane in self._lanes.items():

@@ -13,6 +13,8 @@ If nothing is left, or most of the tuned calls lack the evidence, the saving is 
 """
 
 import contextlib
+import functools
+import math
 import os
 import threading
 import time
@@ -21,6 +23,7 @@ from typing import NamedTuple
 
 from tuned.hook import audit
 from tuned.hook.statistics import LEAST_MEASURED_SHARE
+from tuned.machine import cgroups
 from tuned.native.bridge import _native
 from tuned.protocol import Rule
 
@@ -86,9 +89,10 @@ class _Periods(NamedTuple):
         )
 
 
-def _cores() -> int:
-    """Those of the machine, since OpenMP may have bound the thread that asks to a single one."""
-    return os.cpu_count() or 1
+@functools.cache
+def _cores() -> float:
+    """Not by the affinity mask, since OpenMP may have bound the thread that asks to one core."""
+    return min(os.cpu_count() or 1, cgroups.own().cores() or math.inf)
 
 
 class Ledger:

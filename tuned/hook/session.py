@@ -3,12 +3,15 @@
 import atexit
 import contextlib
 import ctypes
+import functools
+import math
 import os
 import threading
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tuned.connection import unsent
 from tuned.errors import BadInput, TunedError
 from tuned.hook import audit, checkpoints, reproducible, threads
 from tuned.hook.attachment import Attachment
@@ -18,9 +21,10 @@ from tuned.hook.rules.table import tallies
 from tuned.hook.saving import ledger
 from tuned.hook.statistics import REASONS, Stats, Untuned
 from tuned.hook.under_run import notes
+from tuned.hook.under_run.dormant import Dormancy
 from tuned.hook.under_run.reporter import Reporter
 from tuned.hook.warn import carrying_on
-from tuned.machine import host, paths
+from tuned.machine import cgroups, host, paths
 from tuned.native import gpus
 from tuned.native.bridge import _native, problem_of
 
@@ -38,9 +42,20 @@ _SILENT_S = 60
 """How long a `wait` with no time limit goes on without an answer from the daemon."""
 _WANTED_SHARE = 0.005
 """Of the time, for keeping `run --tune` up to date in case the program ends without notice."""
+_DORMANT_SHARE = 0.002
 _LONGEST_LOOK_S = 60
 """Between two looks at whether a pinned file fits the program's calls."""
 _OMP_PAUSE_SOFT = 1
+
+
+@functools.cache
+def _advice_on_threads(threads: int) -> list[str]:
+    if (quota := cgroups.own().cores()) is None or threads <= math.ceil(quota):
+        return []
+    return [
+        f"the program has {threads} threads, and its CPU quota is {quota:g} cores, so they are "
+        f"often stopped: set OMP_NUM_THREADS={math.ceil(quota)}, or raise the quota"
+    ]
 
 
 class Session:
@@ -58,6 +73,7 @@ class Session:
             self._amd = tunable.Switch()
         self._attachment = Attachment(self._amd, self.stats, self._mismatch)
         self._may_start = True
+        self._dormancy: Dormancy | None = None
         self.is_reproducible = False
         self._make_locks()
         self._daemon_up = False
@@ -88,7 +104,11 @@ class Session:
 
     @ledger.charging()
     def enable(
-        self, results: str | os.PathLike[str] | None, start_daemon: bool, in_order: bool
+        self,
+        results: str | os.PathLike[str] | None,
+        start_daemon: bool,
+        in_order: bool,
+        may_lie_dormant: bool = False,
     ) -> None:
         if results is None and self._pinned is None:  # even without a hook, so that `ps` shows that
             self._attachment.start()
@@ -106,7 +126,9 @@ class Session:
             self._pin(Path(results))
         elif self._exchange is None and self._pinned is None:
             self._may_start = start_daemon
-            self._connect()
+            self._connect(may_lie_dormant and not self._amd)
+        elif not may_lie_dormant:
+            self._dormancy = None
         self._attachment.set_reproducible(in_order)
         library.activate(self._hook, _native.router_api(in_order))
         self.is_reproducible, self._attachment.state = in_order, "active"
@@ -155,18 +177,39 @@ class Session:
 
         threads.start(look)
 
-    def _connect(self) -> None:
+    def _connect(self, may_lie_dormant: bool) -> None:
         exchange = self._exchange = Exchange(self._amd, self._attachment.meet)
         self._daemon_up = exchange.has_daemon()
+        has_store = paths.has_store()
+        if may_lie_dormant and not (self._daemon_up or has_store):
+            self._dormancy = Dormancy()
         threads.start(lambda: self._keep_exchanging(exchange, self._may_start))
         with threads.waiting():
             if self._daemon_up:
                 self._synced.wait(_ANSWER_S)
-            elif self._may_start and os.access(paths.state_dir() / "store.sqlite", os.F_OK):
+            elif self._may_start and has_store:
                 self._synced.wait(_START_S)
+
+    def _lie_dormant(self, exchange: Exchange) -> bool:
+        """Until a daemon is there, or is worth starting. False if the program ends first."""
+        due = 0.0
+        while dormancy := self._dormancy:
+            if self._is_leaving(EAGER_S):
+                return False
+            if time.monotonic() > due:
+                is_over, start_s = True, time.thread_time()
+                with carrying_on():
+                    ledger.tick()
+                    is_over = exchange.has_daemon() or dormancy.is_over()
+                if is_over:
+                    self._dormancy = None
+                due = time.monotonic() + (time.thread_time() - start_s) / _DORMANT_SHARE
+        return True
 
     def _keep_exchanging(self, exchange: Exchange, start: bool) -> None:
         try:
+            if not self._lie_dormant(exchange):
+                return
             with carrying_on():
                 if start and not self._daemon_up:
                     exchange.start_daemon()
@@ -209,7 +252,7 @@ class Session:
 
             def later() -> None:  # most children exec or exit long before
                 self._is_leaving(_PERIOD_S)
-                self._keep_exchanging(exchange, start=False)
+                self._keep_exchanging(exchange, start=self._dormancy is not None)
 
             threads.start(later)
 
@@ -222,7 +265,11 @@ class Session:
             if self._reporter:
                 self._reporter.finish()
             has_news = any(tallies()) or audit.wrong_outputs() or (self._amd and self._amd.source)
-            if self._exchange and has_news:
+            if self._exchange and has_news and self._dormancy:
+                self._leaving.set()
+                with carrying_on():
+                    unsent.add(self._exchange.wanted())
+            elif self._exchange and has_news:
                 self._leaving.set()
                 self._left.wait(_ANSWER_S if self._daemon_up else _START_S)
         finally:
@@ -245,6 +292,7 @@ class Session:
             if self._pinned:
                 self._pinned.unfit()
             return not any(tally.untuned for tally in tallies())
+        self._dormancy = None
         tuned, abandoned = threading.Event(), threading.Event()
         began = time.monotonic()
 
@@ -309,6 +357,7 @@ class Session:
             uncovered_calls=_native.uncovered_calls(),
             pinned=self._pinned is not None,
             unfit=self._pinned.unfit() if self._pinned else [],
+            advice=[*_advice_on_threads(max((t.mode.threads for t in shapes), default=0))],
             audited_calls=audited.calls,
             audit_s=audited.seconds,
             largest_error=audited.largest_error,

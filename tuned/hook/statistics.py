@@ -78,6 +78,8 @@ class Stats(msgspec.Struct, frozen=True):
     """When the process did, in seconds since the machine started."""
     unfinished: int = 0
     """In a summary: the processes that did not exit normally, whose last calls may be missing."""
+    advice: list[str] = []
+    """What slows the program down, apart from its kernels."""
 
     @classmethod
     def total(cls, parts: Sequence["Stats"]) -> "Stats":
@@ -93,7 +95,7 @@ class Stats(msgspec.Struct, frozen=True):
         counting = [p for p in parts if p.tuned_calls + p.default_calls or p.mismatch]
         pinned = bool(parts) and all(part.pinned for part in counting or parts)
         sums = set(cls.__struct_fields__) - {"bypassed", "untuned", "mismatch", "pinned", "unfit"}
-        sums -= {"largest_error", "wrong_outputs"}
+        sums -= {"largest_error", "wrong_outputs", "advice"}
         figures: dict[str, Any] = {n: sum(getattr(part, n) for part in counting) for n in sums}
         return cls(
             **figures | _in_programs_time(counting),
@@ -102,6 +104,7 @@ class Stats(msgspec.Struct, frozen=True):
             mismatch=list(dict.fromkeys(line for part in parts for line in part.mismatch)),
             pinned=pinned,
             unfit=unfit,
+            advice=list(dict.fromkeys(line for part in parts for line in part.advice)),
             largest_error=max((part.largest_error for part in parts), default=0),
             wrong_outputs=list(dict.fromkeys(w for part in parts for w in part.wrong_outputs)),
         )
@@ -165,7 +168,7 @@ class Stats(msgspec.Struct, frozen=True):
                 "did not exit normally"
             )
         lines += [f"differs from the daemon in {line}" for line in self.mismatch]
-        return "\n  ".join(lines + self.unfit)
+        return "\n  ".join(lines + self.unfit + self.advice)
 
 
 def _in_programs_time(parts: Sequence[Stats]) -> dict[str, Any]:

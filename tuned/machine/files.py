@@ -1,11 +1,11 @@
-"""Telling that a file has changed without reading it, and writing one whole."""
+"""Where files lie, telling that one has changed without reading it, and writing one whole."""
 
 import contextlib
 import os
-import secrets
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from tuned.errors import TunedError
 
@@ -16,6 +16,25 @@ def file_stamp(path: str | None) -> tuple[int, int, int] | None:
     except OSError:
         return None
     return stat.st_ino, stat.st_size, stat.st_mtime_ns
+
+
+class Mount(NamedTuple):
+    shown: Path
+    """The folder of the file system that is mounted."""
+    place: Path
+    kind: str
+    options: list[str]
+
+
+def mounts(root: Path = Path("/")) -> Iterator[Mount]:
+    def path_of(word: bytes) -> Path:
+        return Path(os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), word)))
+
+    with contextlib.suppress(OSError):
+        for line in (root / "proc/self/mountinfo").read_bytes().splitlines():
+            where, what = (part.split(b" ") for part in line.split(b" - ", 1))
+            kind, options = os.fsdecode(what[0]), os.fsdecode(what[-1]).split(",")
+            yield Mount(path_of(where[3]), path_of(where[4]), kind, options)
 
 
 def is_writable(folder: Path) -> bool:
@@ -32,7 +51,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             yield file
         return
     path = path.resolve()
-    part = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    part = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with part.open("xb") as file:
             yield file

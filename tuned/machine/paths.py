@@ -66,6 +66,12 @@ def _temporary_dir() -> Path | None:
     return folder if is_private else None
 
 
+def has_store() -> bool:
+    return any(
+        os.access(f / "store.sqlite", os.F_OK) for f in (state_dir(), shared_state_dir()) if f
+    )
+
+
 def cache_dir() -> Path:
     return override("GEMM_TUNED_CACHE_DIR") or platformdirs.user_cache_path(APP)
 

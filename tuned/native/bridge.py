@@ -3,7 +3,7 @@
 import runpy
 from importlib import import_module
 from types import ModuleType
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from tuned.machine.host import processor
 from tuned.native.module import _native, foreseen_capability
@@ -12,6 +12,9 @@ from tuned.operators import EVERY_OPERATOR
 from tuned.operators.views import bucket_ends
 from tuned.problem import Problem, Sizes
 from tuned.results import Environment, Mode, Span
+
+if TYPE_CHECKING:
+    from tuned.machine.topology import Topology
 
 __all__ = ["_native"]
 
@@ -80,6 +83,10 @@ def libraries_of(configured: dict[str, str]) -> list[_native.Library]:
         _native.Library(name=name, path=path, is_users=True) for name, path in configured.items()
     ]
     return [*users, _native.Library(name="torch_blas", path=str(inside), is_users=False)]
+
+
+def describe_topology(machine: "Topology") -> None:
+    _native.describe_topology(**machine.for_planner())
 
 
 def torch_build() -> str:

@@ -56,6 +56,8 @@ class Operator(ABC):
     aliases: ClassVar[dict[str, str]] = {}
     """Other programs' names for its ops."""
     runs_on_gpus = True
+    share_of_pace: float = 1
+    """How fast our CPU kernels do its operations at best, beside a multiply's. 0 if unknown."""
 
     @abstractmethod
     def normalise(self, problem: Problem) -> None:

@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import islice
-from typing import cast
+from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
@@ -24,6 +24,12 @@ class ContextLost(TunedError):
     """The process can no longer use its GPU."""
 
     code = "context_lost"
+
+
+class Won(NamedTuple):
+    name: str
+    default_s: float
+    best_s: float
 
 
 class Tuner(ABC):
@@ -65,20 +71,23 @@ class Tuner(ABC):
         return Candidate(name, verdict, microseconds(seconds) or None, finding.detail)
 
     def tune(self, order: Tune) -> Result:
-        outcome = self._search(order, order.problem, None, order.budget_s, order.method != "race")
+        is_provisional = order.method != "race"
+        outcome, won = self._search(order, order.problem, None, order.budget_s, is_provisional)
         tried = [self.candidate_of(t.name, t.finding, t.seconds) for t in outcome.candidates]
+        if won.name not in (DEFAULT, *(each.name for each in tried)):
+            tried.append(Candidate(won.name, "ok", microseconds(won.best_s)))
         result = replace(
-            self.untimed(order, tried, outcome.default_seconds),
-            winner=outcome.winner,
-            best_us=microseconds(outcome.best_seconds),
-            speedup=round(outcome.default_seconds / outcome.best_seconds, 3),
+            self.untimed(order, tried, won.default_s),
+            winner=won.name,
+            best_us=microseconds(won.best_s),
+            speedup=round(won.default_s / won.best_s, 3),
             provisional=outcome.provisional,
             default_estimated=outcome.default_estimated,
             host_speedup=round(outcome.host_speedup, 3) or None,
         )
         if order.bucket:
             self.on_confirmed(result)
-        if order.bucket and outcome.winner != DEFAULT:
+        if order.bucket and won.name != DEFAULT:
             result.covers = self._cover(order, order.bucket, result)
         return result
 
@@ -117,7 +126,10 @@ class Tuner(ABC):
                     names.remove(name)
             del bench  # before the next one takes its memory
         result.trials = Trials(tuple(names), order.margin, raced=order.method != "verify")
-        result.covers = order.bucket
+        if result.winner == DEFAULT or result.covers == order.bucket:
+            result.covers = order.bucket
+        else:  # candidates on trial would run only where the winner does
+            result.trials = None
 
     def problems_for_trial(self, order: Tune) -> list[Problem]:
         return [order.problem, *(order.bucket.edges(order.problem) if order.bucket else ())]
@@ -131,7 +143,7 @@ class Tuner(ABC):
 
     def _search(
         self, order: Tune, problem: Problem, only: str | None, budget_s: float, provisional: bool
-    ) -> _native.Outcome:
+    ) -> tuple[_native.Outcome, Won]:
         started = time.monotonic()
         bench = self.bench(order, problem, order.rotation_bytes)
         try:
@@ -143,9 +155,16 @@ class Tuner(ABC):
             spent_s = time.monotonic() - listing
             flops, started = problem.flops, started + spent_s
             budget_s = max(budget_s - spent_s, budget_s / 3)
-            return _native.search(bench, flops, names, budget_s, order.margin, provisional, started)
+            found = _native.search(
+                bench, flops, names, budget_s, order.margin, provisional, started
+            )
+            return found, self.stand_by(order, bench, found)
         finally:
             del bench  # a traceback would keep its memory alive
+
+    def stand_by(self, order: Tune, bench: _native.Bench, outcome: _native.Outcome) -> Won:
+        """What a search has really shown."""
+        return Won(outcome.winner, outcome.default_seconds, outcome.best_seconds)
 
     def _cover(self, order: Tune, bucket: Span, result: Result) -> Span | None:
         """Stretches the winner from its own sizes to each edge where it is confirmed too."""
@@ -155,9 +174,11 @@ class Tuner(ABC):
         def holds(edge: Problem) -> bool:
             if edge.identity not in confirmed and result.winner != DEFAULT:
                 budget_s = order.budget_s * _EDGE_BUDGET
-                outcome = self._search(order, edge, result.winner, budget_s, result.provisional)
+                outcome, won = self._search(
+                    order, edge, result.winner, budget_s, result.provisional
+                )
                 result.provisional |= outcome.provisional
-                confirmed[edge.identity] = outcome.winner == result.winner
+                confirmed[edge.identity] = won.name == result.winner
                 (tried,) = outcome.candidates
                 if tried.finding.verdict not in ("ok", "unsupported"):
                     verdict = self.candidate_of(tried.name, tried.finding, 0)

@@ -3,11 +3,16 @@
 A light worker has only this, and so starts in a fraction of the time that importing torch takes.
 """
 
+import contextlib
 import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
 
+from tuned.machine import topology
 from tuned.native.bridge import (
     OPENBLAS_TIMEOUT,
     _native,
+    describe_topology,
     expected_cpu_environment,
     libraries_of,
     native_of,
@@ -15,10 +20,15 @@ from tuned.native.bridge import (
 from tuned.orders import Check, Ready, Tune
 from tuned.problem import Problem
 from tuned.results import DEFAULT, Result, largest_of
-from tuned.worker.tuner import MOST_ON_TRIAL, Tuner
+from tuned.worker.tuner import MOST_ON_TRIAL, Tuner, Won
 
 _LARGE_FLOPS = 2e8
 """From here on the best plans differ little, and each one takes long to verify."""
+_LIKELY_PLANS = 10
+"""A neighbour's winner that the planner ranks among so many needs no rival."""
+_MOST_FLOPS_A_SECOND = 2e11
+"""On any one core."""
+_PROVISIONAL_MARGIN = 1.5
 
 
 def _native_for(order: Tune | Check, problem: Problem) -> _native.Problem:
@@ -33,8 +43,27 @@ def _libraries(order: Tune | Check) -> list[_native.Library]:
     return libraries_of(order.libraries)
 
 
+def _keep_to(cpus: Collection[int]) -> None:
+    for thread in Path("/proc/self/task").iterdir() if cpus else ():
+        with contextlib.suppress(OSError):  # it has ended, or the cgroup has taken those cpus away
+            os.sched_setaffinity(int(thread.name), cpus)
+
+
 class CpuVerifier(Tuner):
     can_time = False
+
+    def __init__(self, marker: _native.Marker) -> None:
+        super().__init__(marker)
+        describe_topology(topology.own())
+
+    @contextlib.contextmanager
+    def guarded(self, order: Tune | Check) -> Iterator[None]:
+        free_cpus = order.room.free_cpus if isinstance(order, Tune) else []
+        _keep_to(free_cpus)
+        try:
+            yield
+        finally:
+            _keep_to(free_cpus and topology.own().cpus)
 
     def ready(self) -> Ready:
         return Ready(expected_cpu_environment(), threads=0)
@@ -63,10 +92,11 @@ class CpuVerifier(Tuner):
 
     def tune(self, order: Tune) -> Result:
         result = self._untimed(order) if order.method == "verify" else super().tune(order)
-        if result.winner == DEFAULT and result.provisional and order.trials and order.bucket:
+        may_do_better = result.winner == DEFAULT or self.threads_for(order) > 1
+        if may_do_better and result.provisional and order.trials and order.bucket:
             bench = self.bench(order, order.problem, 0)
             ours = [c for c in result.candidates if bench.origin(c.name) == _native.Origin.ours]
-            self.put_on_trial(order, result, ours)
+            self.put_on_trial(order, result, [c for c in ours if c.name != result.winner])
         return result
 
     def _untimed(self, order: Tune) -> Result:
@@ -79,11 +109,41 @@ class CpuVerifier(Tuner):
         excluded = {candidate.name for candidate in order.excluded}
         names = [name for name in dict.fromkeys((*hints[:1], *planned)) if name not in excluded]
         is_large = largest_of(order.problem, order.bucket).flops > _LARGE_FLOPS
-        is_known = order.trusts_first_hint and names[:1] == order.hints[:1]
-        chosen = names[: 1 if is_known else MOST_ON_TRIAL - is_large]
+        chosen = names[: MOST_ON_TRIAL - is_large]
+        if order.trusts_first_hint and names[:1] == order.hints[:1]:
+            chosen = names[:1]
+        elif hints and names[:1] == hints[:1]:
+            chosen = names[: 1 if hints[0] in planned[:_LIKELY_PLANS] else 2]
+        smaller = self._with_smaller_team(order, planned)
+        if smaller and smaller not in (*chosen, *excluded):
+            chosen = [*chosen[: MOST_ON_TRIAL - 1], smaller]
         result = self.untimed(order, chosen, max(order.default_s, 1e-7))
         result.default_estimated = True
         return result
+
+    def _with_smaller_team(self, order: Tune, planned: list[str]) -> str | None:
+        """A plan on fewer threads, if that could win: by the planner's count, or because a whole
+        team would keep waiting for a core, and one thread is enough to beat that."""
+        if self.threads_for(order) == 1:
+            return None
+        if order.room.is_crowded and order.problem.flops < order.default_s * _MOST_FLOPS_A_SECOND:
+            alone = _native.candidate_names(_native_for(order, order.problem), 1, [], [])
+            return _native.with_team(alone[0], 1)
+        limited = (name for name in planned[:_LIKELY_PLANS] if _native.with_team(name, 0) != name)
+        return next(limited, None)
+
+    def stand_by(self, order: Tune, bench: _native.Bench, outcome: _native.Outcome) -> Won:
+        """A provisional race times one thread, and says nothing of how either side scales. So its
+        winner gets that one thread, and must beat a default that scales perfectly."""
+        won, threads = super().stand_by(order, bench, outcome), self.threads_for(order)
+        if not outcome.provisional or threads == 1 or outcome.winner == DEFAULT:
+            return won
+        default_s, alone = won.default_s / threads, _native.with_team(won.name, 1)
+        is_excluded = alone in [candidate.name for candidate in order.excluded]
+        is_clear = default_s > _PROVISIONAL_MARGIN * won.best_s and not is_excluded
+        if alone and is_clear and bench.verify(alone).verdict == "ok":
+            return Won(alone, default_s, won.best_s)
+        return Won(DEFAULT, default_s, default_s)
 
     def problems_for_trial(self, order: Tune) -> list[Problem]:
         """The edges stand for all sizes between them, but not for gaps in an operand, nor for a

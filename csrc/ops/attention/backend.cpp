@@ -56,6 +56,7 @@ class Attending final : public Kernel {
  public:
   static constexpr Op kOp = Op::attention;
   static constexpr auto plan_named = attention::plan_named;
+  static int& team_of(attention::Plan& plan) { return plan.threads; }
 
   static Plans plans_for(const Problem& problem, const Wish& /*wish*/) {
     const Attention& call = as<Attention>(problem);

@@ -56,6 +56,7 @@ Layout::Layout(const Isa& isa, const Plan& given, const Attention& call, int thr
       block_keys(call.reproducible ? kKeysInOrder : even_block(keys, plan.keys, lanes)) {
   const auto bytes = static_cast<double>(groups * call.head_size) *
                      static_cast<double>(2 * (rows + keys) * size_of(call.dtype));
+  if (plan.threads > 0) threads = std::min(threads, plan.threads);
   workers =
       workers_for(call.flops() / static_cast<double>(3 * lanes) + bytes / kBytesPerCycle, threads);
   const Index wanted = workers > 1 ? kTasksForEachWorker * workers : 1;

@@ -70,41 +70,28 @@ class Arena {
 };
 
 // Runs tasks 0 to count - 1, and says whether all returned true. Each thread has a
-// `Worker(layout, arena, shared)` with `run(task, likely_next)`. It works through a range of tasks,
-// so that threads seldom write to one cache line, and then helps with the others' ranges.
+// `Worker(layout, arena, shared)` with `run(task, likely_next)`.
 template <class Worker, class Shared>
 bool run_tasks(const Layout& layout, const Shared& shared, Index count, Index workers, int threads,
                Scratch& scratch) {
-  using Cursor = std::atomic<Index>;
   workers = std::min(workers, count);
   Arena measure;
-  measure.take<Cursor>(1);
   [[maybe_unused]] const Worker measured(layout, measure, shared);
   // Going backward, a thread's memory grows with the keys, so a very long call gets fewer threads.
   const Index room = most_scratch_bytes(threads) - kMostPartialBytes;
-  workers = std::clamp<Index>(room / measure.bytes(), 1, workers);
-  auto* const memory = static_cast<char*>(scratch.take(workers * measure.bytes()));
-  const auto arena_of = [&](Index worker) { return Arena(memory + worker * measure.bytes()); };
-  for (Index worker = 0; worker < workers; ++worker) {
-    new (arena_of(worker).template take<Cursor>(1)) Cursor(count * worker / workers);
-  }
+  const Index bytes = measure.bytes();
+  workers = std::clamp<Index>(room / (bytes + Tasks::bytes_for(1)), 1, workers);
+  auto* const memory =
+      static_cast<char*>(scratch.take(Tasks::bytes_for(workers) + workers * bytes));
+  const Tasks tasks(memory, count, workers);
   std::atomic<bool> passed{true};
   parallel(workers, threads, [&](Index own) {
-    Arena arena = arena_of(own);
-    arena.take<Cursor>(1);
+    Arena arena(memory + Tasks::bytes_for(workers) + own * bytes);
     Worker worker(layout, arena, shared);
-    for (Index turn = 0; turn < workers; ++turn) {
-      const Index owner = (own + turn) % workers;
-      const Index end = count * (owner + 1) / workers;
-      Cursor& cursor = *arena_of(owner).template take<Cursor>(1);
-      while (passed && cursor < end) {
-        const Index task = cursor++;
-        if (task >= end) break;
-        if (!worker.run(task, task + 1 < end ? std::optional(task + 1) : std::nullopt)) {
-          passed = false;
-        }
-      }
-    }
+    tasks.work_as(own, [&](Index task, bool is_last) {
+      if (!worker.run(task, is_last ? std::nullopt : std::optional(task + 1))) passed = false;
+      return passed.load();
+    });
   });
   return passed;
 }

@@ -9,7 +9,8 @@ std::string name_of(const Plan& plan) {
   using std::to_string;
   return (plan.by_lanes ? "attend_lanes" : "attend_rows") + to_string(plan.width) + "_" +
          to_string(plan.queries) + "x" + to_string(plan.keys) + "_s" + to_string(plan.split) +
-         (plan.prefetch ? "_p1" : "_p0") + (plan.pairs ? "_pairs" : "");
+         (plan.prefetch ? "_p1" : "_p0") + (plan.pairs ? "_pairs" : "") +
+         (plan.threads > 0 ? "_t" + to_string(plan.threads) : "");
 }
 
 std::optional<Plan> plan_named(const std::string& name) {
@@ -20,7 +21,8 @@ std::optional<Plan> plan_named(const std::string& name) {
                   reader.number("x"),
                   reader.number("_s"),
                   reader.number("_p") == 1,
-                  reader.take("_pairs")};
+                  reader.take("_pairs"),
+                  reader.number("_t")};
   const bool in_range =
       plan.width >= 2 && plan.width <= kMaxWidth && plan.queries > 0 && plan.keys > 0;
   if (!in_range || name_of(plan) != name) return std::nullopt;

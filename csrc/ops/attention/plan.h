@@ -18,6 +18,7 @@ struct Plan {
   int split = 256;  // the fewest keys (backward: queries) worth a part of their own; 0 never splits
   bool prefetch = true;  // the next block; rows leave that to the processor
   bool pairs = false;    // going forward, by lanes, multiply bfloat16 in pairs if the processor can
+  int threads = 0;       // at most this many; 0 is all of torch's
 };
 
 std::string name_of(const Plan& plan);

@@ -15,6 +15,7 @@ class Convolving final : public Kernel {
  public:
   static constexpr Op kOp = Op::conv;
   static constexpr auto plan_named = conv::plan_named;
+  static int& team_of(conv::Plan& plan) { return plan.multiply.threads; }
 
   static std::vector<conv::Plan> plans_for(const Problem& problem, const Wish& wish) {
     const Conv& call = as<Conv>(problem);
@@ -33,6 +34,7 @@ class Convolving final : public Kernel {
       by_cut.emplace_back();
       for (Plan plan : gt::plans_for(best_isa(), first_slab(cut, call, wish.threads), 1, false)) {
         plan.split = split;
+        plan.shares = plan.swap || plan.method == Method::packed;
         by_cut.back().push_back({pixels, plan});
       }
     }
@@ -53,7 +55,7 @@ class Convolving final : public Kernel {
  private:
   // A slab that stays in half of the level 2 cache, and one four times as large.
   static std::vector<std::pair<int, Split>> cuts_for(const Conv& call) {
-    const Index fitting = processor_caches().level2 / 2 / (call.depth() * size_of(call.dtype));
+    const Index fitting = topology().level2 / 2 / (call.depth() * size_of(call.dtype));
     int pixels = kFewPixels;
     while (pixels < 1024 && Index{2} * pixels <= fitting) pixels *= 2;
     if (call.batch * call.pixels() > std::max(2 * kFewPixels, call.out_channels))

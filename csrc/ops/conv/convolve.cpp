@@ -6,6 +6,7 @@
 
 #include "common/parallel.h"
 #include "ops/conv/patches.h"
+#include "ops/gemm/blocks.h"
 #include "ops/gemm/multiply.h"
 #include "ops/name_reader.h"
 
@@ -90,14 +91,25 @@ void convolve(const Isa& isa, const Plan& plan, const Conv& call, int threads, S
   const Index for_patches =
       round_up(largest.a.extent(1, largest.m, largest.k) * size_of(call.dtype), kCacheLine);
   const Index bytes = for_patches + part_scratch_bytes(isa, kernel, each, oriented(largest));
-  const Index workers = std::clamp<Index>(most_scratch_bytes(threads) / bytes, 1, slabs.workers);
-  auto* const memory = static_cast<char*>(scratch.take(bytes * workers));
+  // The weight is packed once for all slabs.
+  Sharing weight;
+  if (each.shares && slabs.tasks() > slabs.parts) {
+    const auto size_to_share = each.swap ? size_to_share_a : size_to_share_b;
+    weight = {size_to_share(kernel, each, oriented(largest)), slabs.parts, slabs.workers};
+  }
+  const Index room = most_scratch_bytes(threads) - weight.bytes() - Tasks::bytes_for(threads);
+  const Index workers = std::clamp<Index>(room / bytes, 1, slabs.workers);
+  const Index first_own = Tasks::bytes_for(workers) + weight.bytes();
+  auto* const memory = static_cast<char*>(scratch.take(first_own + bytes * workers));
+  const Tasks tasks(memory, slabs.tasks(), workers);
+  weight.begin(memory + Tasks::bytes_for(workers));
 
   parallel(workers, threads, [&](Index worker) {
+    char* const own = memory + first_own + worker * bytes;
     Gemm slab = largest;
-    slab.a.data = memory + worker * bytes;
-    const Index first = slabs.tasks() * worker / workers;
-    for (Index task = first; task < slabs.tasks() * (worker + 1) / workers; ++task) {
+    slab.a.data = own;
+    Index copied = -1;
+    tasks.work_as(worker, [&](Index task, bool /*is_last*/) {
       const Index part = task % slabs.parts;
       const Index place = task / slabs.parts % slabs.count;
       const Index matrix = task / slabs.parts / slabs.count;
@@ -105,13 +117,17 @@ void convolve(const Isa& isa, const Plan& plan, const Conv& call, int threads, S
       const Index j = share_start(whole.n, kUnit, slabs.parts, part);
       slab.m = share_start(whole.m, kUnit, slabs.count, place + 1) - i;
       slab.n = share_start(whole.n, kUnit, slabs.parts, part + 1) - j;
-      if (task == first || part == 0) copy_patches(call, matrix * whole.m + i, slab.m, slab.a);
+      if (std::exchange(copied, task / slabs.parts) != task / slabs.parts) {
+        copy_patches(call, matrix * whole.m + i, slab.m, slab.a);
+      }
       slab.b = whole.b.from(call.dtype, 0, 0, j);
       slab.c = whole.c.from(call.dtype, 0, 0, j);
       slab.d = whole.d.from(call.dtype, matrix, i, j);
-      multiply_part(isa, kernel, each, oriented(slab), false,
-                    memory + worker * bytes + for_patches);
-    }
+      Shared shared;
+      (each.swap ? shared.a : shared.b) = weight.of(part);
+      multiply_part(isa, kernel, each, oriented(slab), false, own + for_patches, shared);
+      return true;
+    });
   });
 }
 

@@ -28,6 +28,7 @@ class Multiplying final : public Kernel {
  public:
   static constexpr Op kOp = Op::gemm;
   static constexpr auto plan_named = gt::plan_named;
+  static int& team_of(Plan& plan) { return plan.threads; }
   static std::vector<Plan> plans_for(const Problem& problem, const Wish& wish) {
     return gt::plans_for(best_isa(), as<Gemm>(problem), wish.threads, wish.exhaustive);
   }

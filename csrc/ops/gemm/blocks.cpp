@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "common/scratch.h"
 #include "ops/order.h"
@@ -77,6 +78,12 @@ struct Blocking {
   }
 };
 
+// Others have offsets beside their packed rows, may give way to another kernel, or skip about in k.
+bool can_share(const MicroKernel& kernel, const Gemm& gemm) {
+  return gemm.batch == 1 && !gemm.is_quantized() && kernel.keeps_order == nullptr &&
+         kernel.method != Method::stream;
+}
+
 // Tiles of nearly equal height: a last tile of one row would leave the multipliers idle.
 struct Tiling {
   Index rows = 0;
@@ -94,16 +101,20 @@ struct Tiling {
         taller(ceil_div(count, unit) % tiles) {}
 
   [[nodiscard]] Index units(Index tile) const { return low + (tile < taller ? 1 : 0); }
+  [[nodiscard]] Index first_row(Index tile) const {
+    return (tile * low + std::min(tile, taller)) * unit;
+  }
 };
 
 class Multiplier {
  public:
   Multiplier(const MicroKernel& kernel, const Plan& plan, const Gemm& gemm, bool partial,
-             void* scratch)
+             void* scratch, const Shared& shared)
       : kernel_(kernel),
         gemm_(gemm),
         blocks_(kernel, plan, gemm),
         scratch_(static_cast<char*>(scratch)),
+        shared_(shared),
         partial_(partial),
         size_(size_of(kernel.operand)),
         b_size_(gemm.weights == Weights::int4 ? 0 : size_of(gemm.b_dtype())),
@@ -113,16 +124,20 @@ class Multiplier {
     blocks_.mc = even_share(gemm.m, blocks_.mc, gemm.d.col == 1 ? 1 : kernel.lanes);
     blocks_.nc = even_share(gemm.n, blocks_.nc, blocks_.nb);
     blocks_.kc = even_share(gemm.k, blocks_.kc, depth_unit(kernel, gemm));
-    ahead_ = b_size_ > 0 ? plan.prefetch * blocks_.nb : 0;
+    depth_blocks_ = std::max<Index>(gemm.k - vector_depth(kernel), 0) / blocks_.kc + 1;
+    ahead_ = b_size_ > 0 && !shared_.b ? plan.prefetch * blocks_.nb : 0;
     if (ahead_ > 0) list_lines();
   }
 
   void run() {
+    if (shared_.a) help_to_pack_a();
+    if (shared_.b) help_to_pack_b();
     for (batch_ = 0; batch_ < gemm_.batch; ++batch_) {
       a_ = matrix_of(gemm_.a, size_, batch_);
       b_ = matrix_of(gemm_.b, b_size_, batch_);
       c_ = gemm_.reads_c() ? matrix_of(gemm_.c, size_, batch_) : Block{};
       d_ = matrix_of(gemm_.d, d_size_, batch_);
+      own_a_ = own_b_ = -1;
       for (Index i = 0; i < gemm_.m; i += blocks_.mc) {
         for (Index j = 0; j < gemm_.n; j += blocks_.nc) {
           multiply(i, std::min(blocks_.mc, gemm_.m - i), j, std::min(blocks_.nc, gemm_.n - j));
@@ -214,33 +229,82 @@ class Multiplier {
     return aimed_at(gemm_.b, batch_ + (i + blocks_.mc >= gemm_.m ? 1 : 0), 0, 0);
   }
 
-  // Cuts the rows into tiles, and gives each its place in packed a. A tile's rows alternate there,
-  // so that it reads a as one stream: separate streams cost a Zen 3 up to a third of its speed.
-  void lay_out(Index rows) {
-    tiling_ = {rows, kernel_};
-    PackedRow* row = packed_rows();
-    char* data = scratch_;
+  // Gives the rows of some tiles their places in the packed block at `data`. A tile's rows
+  // alternate there, so that it reads a as one stream: separate streams cost a Zen 3 up to a third
+  // of its speed.
+  void lay_out(const Tiling& tiling, char* data, Index first_tile, Index end_tile) const {
     const Index grain = kernel_.grain;
-    for (Index tile = 0; tile < tiling_.tiles; ++tile) {
-      const Index height = tiling_.units(tile) * tiling_.unit;
+    for (Index tile = first_tile; tile < end_tile; ++tile) {
+      const Index first = tiling.first_row(tile);
+      const Index height = tiling.units(tile) * tiling.unit;
+      char* const start = data + first * blocks_.deepest * packed_size_;
       for (Index i = 0; i < height; ++i)
-        *row++ = {data + i * grain * packed_size_, height * grain, 0};
-      const Index bytes = height * blocks_.deepest * packed_size_;
+        packed_rows()[first + i] = {start + i * grain * packed_size_, height * grain, 0};
       // Rows that only fill the last tile up might otherwise hold denormals, which are slow.
-      if (row > packed_rows() + rows) std::memset(data, 0, bytes);
-      data += bytes;
+      if (first + height > tiling.rows)
+        std::memset(start, 0, height * blocks_.deepest * packed_size_);
     }
   }
 
-  // Rows of a are used in place unless they need converting or filling up, or will be read many
-  // times.
-  [[nodiscard]] bool reads_in_place(const Block& a) const {
-    return kernel_.b_packed.a_in_place != nullptr && a.col == 1 && gemm_.k % kernel_.steps == 0 &&
-           (gemm_.n <= Index{kMostPanelsInPlace} * kernel_.cols || tiling_.rows == 1);
+  [[nodiscard]] Index depth_of(Index block) const {
+    return block + 1 == depth_blocks_ ? gemm_.k - block * blocks_.kc : blocks_.kc;
+  }
+
+  // A piece of a shared block of a. Columns are packed in squares, which need a vector of rows.
+  [[nodiscard]] Index tiles_in_piece() const {
+    return gemm_.a.col == 1 ? 1 : ceil_div(2 * Index{kernel_.lanes}, kernel_.rows);
+  }
+
+  void help_to_pack_a() const {
+    const Index pieces = ceil_div(ceil_div(blocks_.mc, kernel_.rows), tiles_in_piece());
+    const Index count = ceil_div(gemm_.m, blocks_.mc) * depth_blocks_ * pieces;
+    for (Index piece = shared_.a.claim_piece(); piece < count; piece = shared_.a.claim_piece()) {
+      const Index block = piece / pieces;
+      const Index i = block / depth_blocks_ * blocks_.mc;
+      const Tiling tiling(std::min(blocks_.mc, gemm_.m - i), kernel_);
+      const Index first_tile = piece % pieces * tiles_in_piece();
+      if (first_tile >= tiling.tiles) continue;
+      const Index end_tile = std::min(first_tile + tiles_in_piece(), tiling.tiles);
+      lay_out(tiling, shared_.a.data_of(block), first_tile, end_tile);
+      const Index row = tiling.first_row(first_tile);
+      const Index p = block % depth_blocks_;
+      kernel_.pack_a(from(matrix_of(gemm_.a, size_, 0), size_, i + row, p * blocks_.kc),
+                     std::min(tiling.first_row(end_tile), tiling.rows) - row, depth_of(p),
+                     packed_rows() + row);
+      shared_.a.add_piece(block);
+    }
+  }
+
+  // Each block of b is one piece.
+  void help_to_pack_b() const {
+    const Index count = ceil_div(gemm_.n, blocks_.nb) * depth_blocks_;
+    for (Index block = shared_.b.claim_piece(); block < count; block = shared_.b.claim_piece()) {
+      const Index j = block / depth_blocks_ * blocks_.nb;
+      const Index p = block % depth_blocks_;
+      kernel_.pack_b(from(matrix_of(gemm_.b, b_size_, 0), b_size_, p * blocks_.kc, j), depth_of(p),
+                     std::min(blocks_.nb, gemm_.n - j), shared_.b.data_of(block));
+      shared_.b.add_piece(block);
+    }
+  }
+
+  // The shared block with that number, or else this part's own, which may still be there.
+  const char* packed_a(const Block& a, Index block, Index depth) {
+    const Index pieces = ceil_div(tiling_.tiles, tiles_in_piece());
+    if (const char* ready = shared_.a.if_ready(block, pieces)) return ready;
+    if (std::exchange(own_a_, block) != block)
+      kernel_.pack_a(a, tiling_.rows, depth, packed_rows());
+    return scratch_;
+  }
+
+  const char* packed_b(const Block& b, Index block, const Strip& strip) {
+    if (const char* ready = shared_.b.if_ready(block, 1)) return ready;
+    char* const own = scratch_ + blocks_.b_at;
+    if (std::exchange(own_b_, block) != block) kernel_.pack_b(b, strip.depth, strip.cols, own);
+    return own;
   }
 
   // Points the strip at the next block of b, packing it if need be. Returns the tiles that read it.
-  const Tiles& aim_at_b(Strip& strip, const Block& b, Index cols_left, bool still_packed) const {
+  const Tiles& aim_at_b(Strip& strip, const Block& b, Index cols_left, Index block) {
     strip.cols = std::min(blocks_.nb, cols_left);
     strip.b = b.data;
     if (reads_along_k(kernel_.method)) {
@@ -253,8 +317,7 @@ class Multiplier {
       strip.b_panel = kernel_.cols;
       return kernel_.b_in_place;
     }
-    if (!still_packed) kernel_.pack_b(b, strip.depth, strip.cols, scratch_ + blocks_.b_at);
-    strip.b = scratch_ + blocks_.b_at;
+    strip.b = packed_b(b, block, strip);
     strip.b_panel =
         kernel_.cols * (kernel_.steps == 1 ? strip.depth : round_up(strip.depth, kernel_.steps));
     return kernel_.b_packed;
@@ -266,7 +329,10 @@ class Multiplier {
 
   // The rows and columns from (i, first_col), through the whole depth.
   void multiply(Index i, Index rows, Index first_col, Index cols) {
-    if (rows != tiling_.rows) lay_out(rows);
+    if (rows != tiling_.rows) {
+      tiling_ = {rows, kernel_};
+      lay_out(tiling_, scratch_, 0, tiling_.tiles);
+    }
     const bool fuses = kernel_.fuses && !partial_ && !gemm_.rounds_product() && d_.col == 1 &&
                        (!c_.data || c_.col == 1);
     Strip strip;
@@ -281,29 +347,25 @@ class Multiplier {
                          !gemm_.keeps_order();
     const Index apart = streams ? (gemm_.k - vector_depth(kernel_)) / blocks_.kc : 0;
     for (Index p = 0, block = 0; p < gemm_.k; p += strip.depth, ++block) {
-      const bool last = gemm_.k - p < blocks_.kc + vector_depth(kernel_);
-      strip.depth = last ? gemm_.k - p : blocks_.kc;
+      strip.depth = depth_of(block);
       strip.first = p == 0;
-      strip.fused = last && fuses;
+      strip.fused = block + 1 == depth_blocks_ && fuses;
       const Index gap = block < apart ? apart : 1;
       const Index start = block < apart ? block : p;
       const Block a{from(a_, size_, i, start).data, a_.row, a_.col * gap};
       const Block b{from(b_, b_size_, start, first_col).data, b_.row * gap, b_.col};
-      // If the depth is one block, what was packed for earlier columns or rows is still there.
-      const bool one_block = strip.first && last;
-      const bool a_still_packed = one_block && first_col > 0;
-      const bool b_still_packed =
-          one_block && i > 0 && gemm_.n <= blocks_.nb && kernel_.method == Method::packed;
-      const bool in_place = reads_in_place(a);
-      if (!in_place && !a_still_packed) kernel_.pack_a(a, rows, strip.depth, packed_rows());
+      const bool in_place = !shared_.a && gap == 1 && reads_a_in_place(kernel_, gemm_, rows);
       strip.a_stride = a.row;
-      const char* const first_row = in_place ? static_cast<const char*>(a.data) : scratch_;
+      const char* const first_row =
+          in_place ? static_cast<const char*>(a.data)
+                   : packed_a(a, i / blocks_.mc * depth_blocks_ + block, strip.depth);
       const Index row_bytes = in_place ? a.row * size_ : blocks_.deepest * packed_size_;
       for (Index j = 0; j < cols; j += strip.cols) {
         if (!strip.near) strip.prefetcher = prefetcher(i, p, first_col + j, first_col, cols);
         Block part = from(b, b_size_, 0, j);
         if (b_size_ == 0) part.data = &(int4_ = gemm_.int4.from(p, first_col + j));
-        const Tiles& tiles = aim_at_b(strip, part, cols - j, b_still_packed);
+        const Tiles& tiles =
+            aim_at_b(strip, part, cols - j, (first_col + j) / blocks_.nb * depth_blocks_ + block);
         const Tile* const by_height = in_place ? tiles.a_in_place : tiles.a_packed;
         for (Index tile = 0, row = 0; tile < tiling_.tiles; ++tile) {
           const Index units = tiling_.units(tile);
@@ -328,10 +390,13 @@ class Multiplier {
   Blocking blocks_;
   Tiling tiling_;
   char* scratch_;
+  Shared shared_;
   bool partial_;
   // Of an element, in bytes. The first is a's and c's, and b's is 0 for int4 weights.
   Index size_, b_size_, packed_size_, sum_size_, d_size_;
-  Index ahead_ = 0;  // columns
+  Index depth_blocks_;
+  Index own_a_ = -1, own_b_ = -1;  // the blocks that this part packed last
+  Index ahead_ = 0;                // columns
   Index line_count_ = 0;
   Index pace_ = 0;
   Index batch_ = 0;
@@ -347,13 +412,30 @@ bool can_read(const MicroKernel& kernel, const Gemm& gemm) {
   return kernel.method == Method::packed || gemm.b.col == 1;
 }
 
+bool reads_a_in_place(const MicroKernel& kernel, const Gemm& gemm, Index rows) {
+  return kernel.b_packed.a_in_place != nullptr && gemm.a.col == 1 && gemm.k % kernel.steps == 0 &&
+         (gemm.n <= Index{kMostPanelsInPlace} * kernel.cols || rows == 1);
+}
+
 Index scratch_bytes(const MicroKernel& kernel, const Plan& plan, const Gemm& gemm) {
   return Blocking(kernel, plan, gemm).bytes;
 }
 
 void multiply_blocks(const MicroKernel& kernel, const Plan& plan, const Gemm& gemm, bool partial,
-                     void* scratch) {
-  Multiplier(kernel, plan, gemm, partial, scratch).run();
+                     void* scratch, const Shared& shared) {
+  Multiplier(kernel, plan, gemm, partial, scratch, shared).run();
+}
+
+SharedBlocks::Size size_to_share_a(const MicroKernel& kernel, const Plan& plan, const Gemm& part) {
+  if (!can_share(kernel, part) || reads_a_in_place(kernel, part, part.m)) return {};
+  const Blocking blocks(kernel, plan, part);
+  return {ceil_div(part.m, blocks.mc) * ceil_div(part.k, blocks.kc), blocks.b_at};
+}
+
+SharedBlocks::Size size_to_share_b(const MicroKernel& kernel, const Plan& plan, const Gemm& part) {
+  if (!can_share(kernel, part) || kernel.method != Method::packed) return {};
+  const Blocking blocks(kernel, plan, part);
+  return {ceil_div(part.n, blocks.nb) * ceil_div(part.k, blocks.kc), blocks.sums_at - blocks.b_at};
 }
 
 }  // namespace gt

@@ -10,12 +10,17 @@
 namespace gt {
 namespace {
 
-// A thread is worth waking for this many multiply-adds. A problem counts as having at least 8 rows,
-// because with fewer the time goes into reading b.
+// In multiply-adds: what a thread is worth waking for, and what a piece is worth cutting off.
 constexpr double kLeastWork = 1 << 16;
+constexpr double kLeastWorkOfPiece = 1 << 19;
 constexpr Index kDepthUnit = 64;
 // Splitting k keeps a partial output for each part, which only pays while the output is small.
 constexpr Index kLargestPartial = 1 << 18;
+
+// A problem counts as having at least 8 rows, because with fewer the time goes into reading b.
+double work_of(const Gemm& gemm) {
+  return gemm.flops() / 2 * std::max(1.0, 8 / static_cast<double>(gemm.m));
+}
 
 // Threads share n in multiples of this. A tile of `dot` is narrower than a cache line of d.
 Index column_unit(const MicroKernel& kernel) {
@@ -50,6 +55,24 @@ void share_both(Grid& grid, const Gemm& gemm, Index rows, Index cols, Index thre
       grid.m = down;
       grid.n = across;
     }
+  }
+}
+
+// Cuts the parts further, along the dimension in which that repeats the least packing. Pieces that
+// are small, or of very different sizes, would cost more than they even out.
+void cut_into_pieces(Grid& grid, Index most, const Gemm& gemm, Index rows, Index cols) {
+  const auto is_cut = [&](Index& parts, Index units) {
+    const double work = work_of(gemm) / static_cast<double>(grid.workers);
+    auto pieces = static_cast<Index>(std::min<double>(most, work / kLeastWorkOfPiece));
+    while (pieces > 1 && units % (parts * pieces) != 0 && units < 3 * parts * pieces) --pieces;
+    parts *= std::max<Index>(pieces, 1);
+    return pieces > 1;
+  };
+  if (is_cut(grid.batch, gemm.batch)) return;
+  if (gemm.n / grid.n >= gemm.m / grid.m) {
+    is_cut(grid.n, ceil_div(gemm.n, cols));
+  } else {
+    is_cut(grid.m, ceil_div(gemm.m, rows));
   }
 }
 
@@ -125,11 +148,12 @@ Index part_scratch_bytes(const Isa& isa, const MicroKernel& kernel, const Plan& 
 }
 
 void multiply_part(const Isa& isa, const MicroKernel& kernel, const Plan& plan, const Gemm& part,
-                   bool partial, void* scratch) {
+                   bool partial, void* scratch, const Shared& shared) {
   const bool suits =
       kernel.keeps_order == nullptr || (kernel.keeps_order(part.a, part.batch, part.m, part.k) &&
                                         kernel.keeps_order(part.b, part.batch, part.k, part.n));
-  multiply_blocks(suits ? kernel : without_pairs(isa, plan, part), plan, part, partial, scratch);
+  multiply_blocks(suits ? kernel : without_pairs(isa, plan, part), plan, part, partial, scratch,
+                  shared);
 }
 
 Gemm simplified(Gemm gemm) {
@@ -152,9 +176,9 @@ Gemm simplified(Gemm gemm) {
 }
 
 Grid grid_for(const MicroKernel& kernel, const Plan& plan, const Gemm& gemm, int threads) {
-  const double work = gemm.flops() / 2 * std::max(1.0, 8 / static_cast<double>(gemm.m));
   if (plan.threads > 0) threads = std::min(threads, plan.threads);
-  const auto wanted = static_cast<Index>(std::clamp<double>(work / kLeastWork, 1, threads));
+  const auto wanted =
+      static_cast<Index>(std::clamp<double>(work_of(gemm) / kLeastWork, 1, threads));
   const Index rows = kernel.rows;
   const Index cols = column_unit(kernel);
 
@@ -175,7 +199,63 @@ Grid grid_for(const MicroKernel& kernel, const Plan& plan, const Gemm& gemm, int
   share(grid.n, ceil_div(gemm.n, cols));
   share(grid.batch, gemm.batch);
   share(grid.m, ceil_div(gemm.m, rows));
+  grid.workers = grid.parts();
+  if (grid.workers > 1 && grid.k == 1) cut_into_pieces(grid, plan.pieces, gemm, rows, cols);
   return grid;
+}
+
+Parts::Parts(const MicroKernel& planned, const Plan& plan, const Gemm& gemm, int threads)
+    : planned_(planned), plan_(plan), gemm_(gemm), grid_(grid_for(planned, plan, gemm, threads)) {}
+
+Parts::Place Parts::place_of(Index task) const {
+  const Index column = task / grid_.k;
+  return {column / grid_.n / grid_.m, column / grid_.n % grid_.m, column % grid_.n, task % grid_.k};
+}
+
+Gemm Parts::at(const Place& place, const View& partials) const {
+  Gemm part = gemm_;
+  const auto cut = [](Index& size, Index unit, Index parts, Index which) {
+    const Index start = share_start(size, unit, parts, which);
+    size = share_start(size, unit, parts, which + 1) - start;
+    return start;
+  };
+  const Index p = cut(part.k, kDepthUnit, grid_.k, place.k);
+  const Index j = cut(part.n, column_unit(planned_), grid_.n, place.n);
+  const Index i = cut(part.m, planned_.rows, grid_.m, place.m);
+  const Index batch = cut(part.batch, 1, grid_.batch, place.batch);
+  part.a = gemm_.a.from(gemm_.dtype, batch, i, p);
+  part.b = gemm_.b.from(gemm_.b_dtype(), batch, p, j);
+  part.int4 = gemm_.int4.from(p, j);
+  if (partials.data != nullptr) {
+    part.d = partials.from(planned_.accumulator, place.k * gemm_.batch + batch, i, j);
+    part.alpha = 1;
+    part.beta = 0;
+    part.c = {};
+  } else {
+    part.c = gemm_.c.from(gemm_.dtype, batch, i, j);
+    part.d = gemm_.d.from(gemm_.d_dtype(), batch, i, j);
+  }
+  return part;
+}
+
+Gemm Parts::largest() const {
+  const auto most = [](Index size, Index unit, Index parts) {
+    return std::min(size, ceil_div(ceil_div(size, unit), parts) * unit);
+  };
+  Gemm part = gemm_;
+  part.m = most(gemm_.m, planned_.rows, grid_.m);
+  part.n = most(gemm_.n, column_unit(planned_), grid_.n);
+  return part;
+}
+
+Sharing Parts::sharing_of_a(const MicroKernel& kernel) const {
+  if (!plan_.shares || grid_.k > 1 || grid_.n == 1) return {};
+  return {size_to_share_a(kernel, plan_, largest()), grid_.m, grid_.workers};
+}
+
+Sharing Parts::sharing_of_b(const MicroKernel& kernel) const {
+  if (!plan_.shares || grid_.k > 1 || grid_.m == 1) return {};
+  return {size_to_share_b(kernel, plan_, largest()), grid_.n, grid_.workers};
 }
 
 void multiply(const Isa& isa, const Plan& plan, const Gemm& given, int threads, Scratch& scratch) {
@@ -194,41 +274,30 @@ void multiply(const Isa& isa, const Plan& plan, const Gemm& given, int threads, 
 
   const MicroKernel& planned = nearest_kernel(isa, gemm, plan);
   const MicroKernel& kernel = fitting(isa, planned, plan, gemm);
-  const DType sum_type = kernel.accumulator;
-  const Grid grid = grid_for(planned, plan, gemm, threads);
-  const Index bytes = scratch_for_each_part(isa, kernel, plan, gemm, grid);
-  auto* const memory = static_cast<char*>(scratch.take(bytes * grid.parts()));
+  const Parts parts(planned, plan, gemm, threads);
+  const Grid& grid = parts.grid();
+  const Index bytes = scratch_for_each_part(isa, kernel, plan, parts.largest(), grid);
+  Sharing of_a = parts.sharing_of_a(kernel);
+  Sharing of_b = parts.sharing_of_b(kernel);
+  const Index first_own = Tasks::bytes_for(grid.workers) + of_a.bytes() + of_b.bytes();
+  auto* const memory = static_cast<char*>(scratch.take(first_own + bytes * grid.workers));
   View partials{nullptr, gemm.m * gemm.n, gemm.n, 1};
-  if (grid.k > 1)
-    partials.data = scratch.take(grid.k * gemm.batch * partials.batch * size_of(sum_type));
+  if (grid.k > 1) {
+    partials.data =
+        scratch.take(grid.k * gemm.batch * partials.batch * size_of(kernel.accumulator));
+  }
+  const Tasks tasks(memory, grid.parts(), grid.workers);
+  of_a.begin(memory + Tasks::bytes_for(grid.workers));
+  of_b.begin(memory + first_own - of_b.bytes());
 
-  parallel(grid.parts(), threads, [&](Index task) {
-    Gemm part = gemm;
-    Index rest = task;
-    const auto cut = [&](Index& size, Index unit, Index parts) {
-      const Index start = share_start(size, unit, parts, rest % parts);
-      size = share_start(size, unit, parts, rest % parts + 1) - start;
-      rest /= parts;
-      return start;
-    };
-    const Index p = cut(part.k, kDepthUnit, grid.k);
-    const Index j = cut(part.n, column_unit(planned), grid.n);
-    const Index i = cut(part.m, planned.rows, grid.m);
-    const Index batch = cut(part.batch, 1, grid.batch);
-    part.a = gemm.a.from(gemm.dtype, batch, i, p);
-    part.b = gemm.b.from(gemm.b_dtype(), batch, p, j);
-    part.int4 = gemm.int4.from(p, j);
-    if (grid.k > 1) {
-      part.d = partials.from(sum_type, task % grid.k * gemm.batch + batch, i, j);
-      part.alpha = 1;
-      part.beta = 0;
-      part.c = {};
-    } else {
-      part.c = gemm.c.from(gemm.dtype, batch, i, j);
-      part.d = gemm.d.from(gemm.d_dtype(), batch, i, j);
-    }
-    multiply_part(isa, fitting(isa, kernel, plan, part), plan, part, grid.k > 1,
-                  memory + task * bytes);
+  parallel(grid.workers, threads, [&](Index worker) {
+    tasks.work_as(worker, [&](Index task, bool /*is_last*/) {
+      const Parts::Place place = parts.place_of(task);
+      const Gemm part = parts.at(place, partials);
+      multiply_part(isa, fitting(isa, kernel, plan, part), plan, part, grid.k > 1,
+                    memory + first_own + worker * bytes, {of_a.of(place.m), of_b.of(place.n)});
+      return true;
+    });
   });
   if (grid.k > 1) reduce(kernel, gemm, partials.data, grid.k, threads);
 }

@@ -6,6 +6,7 @@
 #include "common/scratch.h"
 #include "ops/gemm/plan.h"
 #include "ops/gemm/problem.h"
+#include "ops/gemm/sharing.h"
 #include "simd/isa.h"
 
 namespace gt {
@@ -25,8 +26,35 @@ struct Grid {
   Index m = 1;
   Index n = 1;
   Index k = 1;
+  Index workers = 1;  // the threads that take those parts
 
   [[nodiscard]] Index parts() const { return batch * m * n * k; }
+};
+
+// A multiply as it is cut into parts.
+class Parts {
+ public:
+  struct Place {
+    Index batch, m, n, k;
+  };
+
+  // `gemm` has been swapped, if the plan says so, and simplified.
+  Parts(const MicroKernel& planned, const Plan& plan, const Gemm& gemm, int threads);
+
+  [[nodiscard]] const Grid& grid() const { return grid_; }
+  [[nodiscard]] Place place_of(Index task) const;
+  // With `partials`, its output is its place in them.
+  [[nodiscard]] Gemm at(const Place& place, const View& partials = {}) const;
+  // With the most rows and columns that any part has, and no addresses of its own.
+  [[nodiscard]] Gemm largest() const;
+  [[nodiscard]] Sharing sharing_of_a(const MicroKernel& kernel) const;
+  [[nodiscard]] Sharing sharing_of_b(const MicroKernel& kernel) const;
+
+ private:
+  const MicroKernel& planned_;
+  const Plan& plan_;
+  const Gemm& gemm_;
+  Grid grid_;
 };
 
 // The plan's micro-kernel, or the one for packed blocks if it cannot read this problem's b.
@@ -36,7 +64,7 @@ const MicroKernel& fitting(const Isa& isa, const MicroKernel& planned, Plan plan
 // `scratch_bytes`, but a kernel that cannot keep the reproducible order with the part's values
 // gives way.
 void multiply_part(const Isa& isa, const MicroKernel& kernel, const Plan& plan, const Gemm& part,
-                   bool partial, void* scratch);
+                   bool partial, void* scratch, const Shared& shared = {});
 Index part_scratch_bytes(const Isa& isa, const MicroKernel& kernel, const Plan& plan,
                          const Gemm& part);
 

@@ -22,9 +22,11 @@ struct Plan {
   int nb = 64;    // columns in a block of b
   int prefetch = 1;  // how many blocks of b ahead to prefetch; 0 leaves it to the hardware
   Split split = Split::n;
-  int threads = 0;     // at most this many; 0 is all of torch's
-  bool swap = false;   // compute the transposed product
-  bool pairs = false;  // multiply bfloat16 in pairs, unwidened, if the processor can
+  int threads = 0;      // at most this many; 0 is all of torch's
+  bool swap = false;    // compute the transposed product
+  bool pairs = false;   // multiply bfloat16 in pairs, unwidened, if the processor can
+  int pieces = 1;       // the most parts for each thread, which any thread may take
+  bool shares = false;  // pack an operand once for all the parts that read it (sharing.h)
 };
 
 // Packing a pays once more panels of b than this read it.

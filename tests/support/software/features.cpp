@@ -5,9 +5,4 @@ namespace gt {
 
 Features processor_features() { return ~Features{}; }
 
-const Caches& processor_caches() {
-  static const Caches caches{32 << 10, 1 << 20};
-  return caches;
-}
-
 }  // namespace gt

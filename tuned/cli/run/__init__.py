@@ -1,5 +1,6 @@
 """Carrying `run` out. The program starts first, and what else is needed is imported meanwhile."""
 
+import math
 import os
 import signal
 import sys
@@ -20,10 +21,11 @@ def _tune_afterwards(folder: Path, threads: tuple[int, ...], quiet: bool) -> boo
     from tuned.cli.output import complain, progress_bar
     from tuned.errors import TunedError
     from tuned.hook.under_run import afterwards
+    from tuned.machine import topology
     from tuned.units import counted
 
     obstacles = afterwards.obstacles(folder)
-    if max(threads, default=0) > (cores := len(os.sched_getaffinity(0))):
+    if max(threads, default=0) > (cores := math.ceil(topology.own().usable_cpus())):
         complain(
             f"gemm-tuned: {max(threads)} threads have only {counted(cores, 'core')} here, so their "
             "winners may not be the best for a machine with more. Tune on one like production's"
@@ -67,6 +69,10 @@ def _stats_in(folder: Path) -> "Stats":
 
 
 def _summary_of(folder: Path, as_json: bool) -> str:
+    """Adding notes up takes longer to import than all the rest of `run`."""
+    notes = sorted(file for file in folder.iterdir() if file.suffix in (".json", ".txt"))
+    if not as_json and [file.suffix for file in notes] == [".json", ".txt"]:
+        return f"gemm-tuned: {notes[1].read_text(encoding='utf-8')}"
     import msgspec
 
     total = _stats_in(folder)
@@ -122,8 +128,6 @@ def carry_out(command: list[str], options: Options) -> int:
             program = Program(command, options.environment(name))
         except OSError as error:
             return _cannot_run(command, error)
-        import tuned.hook.statistics  # noqa: F401 - now, while the program runs
-
         status, folder = program.wait(), Path(name)
         summary = "" if options.quiet else _summary_of(folder, options.as_json)
         if summary and not (options.as_json or is_disabled):

@@ -1,16 +1,19 @@
 """The daemon's side of a running program: its misses come in, and rules go out."""
 
 import contextlib
+import os
 import time
+from pathlib import Path
 
 from tuned import life
+from tuned.connection import unsent
 from tuned.daemon.api import jobs
 from tuned.daemon.queue.runner import Runner
 from tuned.daemon.queue.scheduler import Ticket
 from tuned.daemon.service import Service
 from tuned.daemon.store.task import Purpose, Task
 from tuned.daemon.workers.device import Device
-from tuned.errors import StoreError
+from tuned.errors import StoreError, TunedError
 from tuned.protocol import Activity, Fate, Miss, Sync, Synced
 from tuned.results import Environment
 
@@ -23,6 +26,14 @@ async def sync(service: Service, request: Sync, caller: jobs.Caller) -> Synced:
         later: list[Fate] = ["later"] * len(request.misses)
         return _reply(service, request, caller, request.environment, later)
     return await _sync(service, request, caller)
+
+
+async def take_over(service: Service, state: Path) -> None:
+    """The misses that programs of this user have left, because there was no daemon."""
+    for request in unsent.take(state):
+        with contextlib.suppress(TunedError):
+            request.cursor = None
+            await sync(service, request, jobs.Caller(os.geteuid(), admin=True))
 
 
 async def _sync(service: Service, request: Sync, caller: jobs.Caller) -> Synced:
@@ -89,6 +100,7 @@ async def _queue(
     def fate(miss: Miss) -> Fate:
         task = _task_of(miss, device)
         task.cost_s, task.call_s = miss.seconds, miss.seconds / max(miss.calls, 1)
+        task.gain_s = miss.gain_s
         task.purpose, task.owner = Purpose.TRIAL if miss.may_try else Purpose.MISS, caller.uid
         is_urgent = request.urgent
         if (ticket := scheduler.sharing(task)) is None:

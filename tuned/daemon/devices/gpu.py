@@ -133,7 +133,7 @@ class Gpu(Hardware):
             fast_accumulation=mode.fast_accumulation,
         )
 
-    def cache_bytes(self) -> int:
+    def cache_bytes(self, mode: Mode) -> int:
         return self._facts.cache_bytes
 
     def stamp(self) -> str:

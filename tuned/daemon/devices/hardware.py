@@ -1,29 +1,29 @@
 """What the daemon can know about a device without opening it."""
 
-import asyncio
 import hashlib
 import os
 import sys
+import time
 from abc import ABC, abstractmethod
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
-import psutil
 
 from tuned.config import Config
 from tuned.connection import launcher
+from tuned.daemon.devices import idle
 from tuned.daemon.devices.policy import DevicePolicy, for_cpu
 from tuned.daemon.store.task import Task
-from tuned.machine import host
+from tuned.machine import host, topology
 from tuned.machine.files import file_stamp
-from tuned.orders import LIGHT, Ready, library_names
+from tuned.orders import LIGHT, Ready, Room, library_names
 from tuned.problem import Problem
 from tuned.results import Environment, Mode, digest, largest_of
 
-_IDLE_WINDOW_S = 0.3
-_SPARE_CORES = 0.3
+_FREE_FOR_S = 1
+"""How long cores that were seen to be free are taken to stay so."""
 
 
 def installation_stamp() -> str:
@@ -34,7 +34,7 @@ def installation_stamp() -> str:
         sys.executable,
         [file_stamp(spec.origin if spec else None) for spec in modules],
         host.processor(),
-        len(os.sched_getaffinity(0)),
+        len(topology.own().cpus),
         sorted(item for item in os.environ.items() if item[0].startswith(prefixes)),
     )
 
@@ -80,14 +80,17 @@ class Hardware(ABC):
     def memory(self) -> tuple[int, int] | None:
         """The total and the free bytes."""
 
-    def cache_bytes(self) -> int:
-        return host.cache_bytes()
+    def cache_bytes(self, mode: Mode) -> int:
+        return topology.own().cache_bytes(mode.threads)
 
     def condition(self) -> Condition:
         return Condition()
 
     async def is_idle(self, mode: Mode) -> bool:
         return self.condition().is_free
+
+    def room_for(self, mode: Mode) -> Room:
+        return Room()
 
     # What its worker runs with
 
@@ -108,7 +111,7 @@ class Hardware(ABC):
 def most_scratch_bytes(threads: int) -> int:
     """The cap on our CPU kernels' working memory, as the native module has it, which the daemon
     does not load. 0 threads are torch's default, which is at most one for each processor."""
-    return (256 + 8 * (threads or os.cpu_count() or 1)) * 2**20
+    return (256 + 8 * (threads or topology.own().online)) * 2**20
 
 
 class Cpu(Hardware):
@@ -116,6 +119,8 @@ class Cpu(Hardware):
 
     def __init__(self) -> None:
         self._digests: dict[str, tuple[object, str]] = {}
+        self._free: frozenset[int] = frozenset()
+        self._looked = 0.0
 
     def policy(self, config: Config) -> DevicePolicy:
         return for_cpu(config)
@@ -152,18 +157,14 @@ class Cpu(Hardware):
         return launcher.helper_environment("GOMP_SPIN") | {LIGHT: "1", "OMP_WAIT_POLICY": "passive"}
 
     async def is_idle(self, mode: Mode) -> bool:
-        """Whether there is a free core for every thread."""
-        cores = os.sched_getaffinity(0)
+        self._free = await idle.look(topology.own(), mode.threads)
+        self._looked = time.monotonic()
+        return bool(self._free)
 
-        def busy() -> float:
-            times = [t for core, t in enumerate(psutil.cpu_times(percpu=True)) if core in cores]
-            return sum(t.user + t.nice + t.system + t.irq + t.softirq for t in times)
-
-        before = busy()
-        await asyncio.sleep(_IDLE_WINDOW_S)
-        free = len(cores) - (busy() - before) / _IDLE_WINDOW_S
-        wanted = mode.threads or psutil.cpu_count(logical=False) or 1
-        return free >= min(wanted, len(cores)) - _SPARE_CORES
+    def room_for(self, mode: Mode) -> Room:
+        is_fresh = time.monotonic() - self._looked < _FREE_FOR_S and len(self._free) >= mode.threads
+        is_crowded = idle.is_crowded(topology.own(), mode.threads)
+        return Room(sorted(self._free) if is_fresh else [], is_crowded)
 
     def resolve(self, mode: Mode, ready: Ready) -> Mode:
         return Mode(

@@ -45,6 +45,8 @@ class Queued(NamedTuple):
     cost_s: float = 0
     verify_s: float | None = None
     """About what verifying takes, if the miss's program can judge candidates."""
+    gain_s: float | None = None
+    """With 0, the default is as fast as ours have ever been, so it waits for an idle device."""
 
 
 class Stored(NamedTuple):
@@ -196,11 +198,12 @@ def _with_only_misses(seen: Snapshot, queue: Sequence[Queued], first: Queued) ->
     patience_s, share = seen.device.patience_s, seen.device.memory_share
 
     def is_overdue(miss: Queued) -> bool:
-        return patience_s is not None and seen.now - miss.queued_at >= patience_s
+        has_waited = patience_s is not None and seen.now - miss.queued_at >= patience_s
+        return has_waited and miss.gain_s != 0
 
     def is_worth_verifying(miss: Queued) -> bool:
         """It has cost its program as much as verifying will."""
-        if miss.verify_s is None or patience_s is None:
+        if miss.verify_s is None or patience_s is None or miss.gain_s == 0:
             return False
         return (is_long_enough and miss.cost_s >= miss.verify_s) or is_overdue(miss)
 
@@ -219,6 +222,7 @@ def _with_only_misses(seen: Snapshot, queue: Sequence[Queued], first: Queued) ->
     free_bytes = 0 if seen.spare_bytes is None else seen.spare_bytes + seen.device.reserve_bytes
     most_bytes = share * free_bytes if share else math.inf
     unjudged = [m for m in misses if m.verify_s is None and m.bytes <= most_bytes]
+    unjudged.sort(key=lambda miss: miss.gain_s == 0)
     if any(map(is_overdue, unjudged)) and seen.now >= seen.rest_until:
         return Run(unjudged[0].id, seen.device.beside_a_program, beside_a_program=True)
     is_useless = share and (patience_s is None or not unjudged)

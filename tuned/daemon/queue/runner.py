@@ -168,7 +168,7 @@ class Runner:
         needed, verify_s = ticket.needs
         is_judged = task.purpose is Purpose.TRIAL and self.device.config.tuning.trials
         facts = ticket.is_background, ticket.queued_at, task.cost_s, verify_s if is_judged else None
-        return Queued(ticket.id, needed, *facts)
+        return Queued(ticket.id, needed, *facts, task.gain_s)
 
     def _stored(self, spare: int | None) -> list[Stored]:
         """Up to the first that can run: reading all at every step would cost a program time."""

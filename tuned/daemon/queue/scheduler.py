@@ -91,6 +91,7 @@ class Scheduler:
             shared.priority = max(shared.priority, task.priority)
             shared.cost_s = max(shared.cost_s, task.cost_s)
             shared.purpose = shared.purpose.joined(task.purpose)
+            shared.gain_s = shared.gain_s if task.gain_s is None else task.gain_s
             shared.call_s = task.call_s or shared.call_s
             return ticket
         ticket = Ticket(task, now, job_id, is_stored=True) if job_id else Ticket(task, now)

@@ -52,6 +52,8 @@ class Task(msgspec.Struct, omit_defaults=True):
     owner: int = 0
     pool: str | None = None
     """An idle device of this pool may run it instead."""
+    gain_s: float | None = None
+    """The most that our kernels could have saved of `cost_s`, if that is known."""
 
     @property
     def subject(self) -> str:

@@ -147,6 +147,7 @@ class Attempt:
             bucket=self._task.bucket,
             hints=[earlier.winner, *hints] if earlier else hints,
             trusts_first_hint=bool(earlier and earlier.is_for_these_threads),
+            room=device.hardware.room_for(self._mode),
             excluded=list(self._excluded().values()),
         )
         result = (await self._ask(self._order)).result

@@ -33,7 +33,6 @@ from tuned.units import size
 
 _SEARCHES = 4
 """What a job may come to: its problem, two edges of a bucket, and once more on a busy device."""
-_LARGEST_ROTATION = 512 * 2**20
 _LEAST_SLACK = 128 * 2**20
 
 
@@ -162,7 +161,7 @@ class Device:
     def rotation_bytes(self, task: Task) -> int:
         wanted, spare = self.config.tuning.rotation_mb * 2**20, self.spare_bytes()
         if wanted < 0:
-            wanted = min(2 * self.hardware.cache_bytes(), _LARGEST_ROTATION)
+            wanted = 2 * self.hardware.cache_bytes(task.mode)
         if spare is None:
             return min(wanted, self.policy.reserve_bytes // 2)
         return max(min(wanted, (spare - self.hardware.task_bytes(task)) // 2), 0)

@@ -11,8 +11,10 @@ import msgspec
 import torch
 
 from tuned.errors import TunedError
+from tuned.hook import threads
+from tuned.hook.rules.prospects import prospects
 from tuned.hook.saving import ledger
-from tuned.hook.warn import warn_once
+from tuned.hook.warn import carrying_on, warn_once
 from tuned.machine.files import file_stamp
 from tuned.native import gpu_code
 from tuned.native.bridge import (
@@ -20,6 +22,7 @@ from tuned.native.bridge import (
     PRECISIONS,
     _native,
     cpu_mode_of,
+    describe_topology,
     libraries_of,
     native_of,
     native_span,
@@ -106,6 +109,7 @@ def miss_of(tally: _native.Tally, workspaces: Workspaces | None = None) -> Miss:
         calls=tally.missed_calls,
         seconds=tally.missed_seconds,
         may_try=not (tally.held or table.frozen),
+        gain_s=prospects.gain_s(problem, mode, tally.missed_seconds, tally.missed_cost),
     )
 
 
@@ -151,7 +155,7 @@ class Table:
         self._judged: dict[str, float] = {}
         """By key, when each result that this process has a verdict on was made."""
         self._unsent: dict[str, Judged] = {}
-        self._stale = False
+        self._stale = self._knows_topology = False
         self._lock = threading.Lock()
         os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.Lock()))
 
@@ -208,6 +212,8 @@ class Table:
         loadable: list[_native.Library] = []
         for rule in rules:
             ledger.charge_tuning(rule)
+            if rule.is_timed and not (rule.trials and rule.trials.names):
+                prospects.learn(rule.problem, rule.mode, rule.best_us / 1e6, rule.winner != DEFAULT)
             # What this process has seen for itself counts for more than what it hears.
             if self._judged.get(rule.key, -1) == rule.created and rule.key in self._rules[gpu]:
                 continue
@@ -234,6 +240,9 @@ class Table:
             )
             self._unsent[found.key] = Judged(key=found.key, created=found.created, live=live)
             self._judged[found.key] = found.created
+            if (held := self._rules[CPU].get(found.key)) and (found.winner or found.beaten):
+                rule = msgspec.msgpack.decode(held.encoded_rule, type=Rule)
+                prospects.learn(rule.problem, rule.mode, live.best_us / 1e6, bool(found.winner))
         return self._unsent
 
     def apply(self) -> None:
@@ -255,6 +264,17 @@ class Table:
             for first in range(0, max(len(added), len(removed)), _PAGE):
                 _native.publish(added[first : first + _PAGE], removed[first : first + _PAGE])
             self._published = wanted
+        if wanted and not self._knows_topology:
+            self._knows_topology = True
+            threads.start(_describe_topology)
+
+
+def _describe_topology() -> None:
+    """Of the whole machine, since OpenMP may have bound this thread to one core."""
+    from tuned.machine import topology
+
+    with carrying_on():
+        describe_topology(topology.read(range(os.cpu_count() or 1)))
 
 
 table = Table()

@@ -72,6 +72,11 @@ def _check_package() -> None:
         raise ImportError(f"{spec.origin} hides the package `tuned`")
 
 
+def _is_eager() -> bool:
+    """These flags are about every call, from the first."""
+    return any(map(_flag, ("RESULTS", "FREEZE", "REPRODUCIBLE", "TUNE", "REQUIRE")))
+
+
 def _start_daemon() -> None:
     """Importing torch leaves time, and cores, for that."""
     if _flag("RESULTS") or _switch("DISABLE") not in _NO:
@@ -79,8 +84,10 @@ def _start_daemon() -> None:
     try:
         _check_package()
         from tuned.connection import launcher
+        from tuned.machine import paths
 
-        launcher.start_for_program_soon()
+        if _is_eager() or paths.has_store():
+            launcher.start_for_program_soon()
     except Exception:
         return  # enabling the hook meets the same trouble, and reports it
 
@@ -91,8 +98,8 @@ def _enable_as_asked() -> None:
     results = _flag("RESULTS") or None
     if _flag("REQUIRE"):
         tuned.hook._enable_or_raise(results)
-    elif results or _flag("FREEZE") or _flag("REPRODUCIBLE") or _flag("TUNE"):
-        tuned.hook.enable(results=results)  # these are about every call, from the first
+    elif _is_eager():
+        tuned.hook.enable(results=results)
     else:
         tuned.hook._enable_beside()
     if _flag("FREEZE"):

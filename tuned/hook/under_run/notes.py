@@ -14,6 +14,8 @@ import msgspec
 T = TypeVar("T")
 
 STATS = ".json"
+SUMMARY = ".txt"
+"""The same as words, which `run` prints as they are for a program of one process."""
 OPERATORS = ".operators"
 """For `compare`: the time in each operator that we do not cover."""
 # The rest is only for `--tune`.
@@ -61,6 +63,10 @@ def _write(kind: str, data: bytes) -> None:
 def leave(kind: str, note: object) -> None:
     """Replaces this process's earlier one."""
     _write(kind, msgspec.json.encode(note))
+
+
+def leave_summary(text: str) -> None:
+    _write(SUMMARY, text.encode(errors="replace"))
 
 
 def leave_obstacle(reason: str) -> None:

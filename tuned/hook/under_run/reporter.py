@@ -52,7 +52,8 @@ class Reporter:
     def finish(self) -> None:
         if notes.are_read() and not self._is_finished:
             with carrying_on(), self._writing:
-                self._leave(self._stats())
+                self._leave(stats := self._stats())
+                notes.leave_summary(str(Stats.total([stats])))
                 self._is_finished = True
 
     def _leave(self, stats: Stats) -> None:

@@ -45,6 +45,7 @@ class Attention(Operator):
     )
     runs_on_gpus = False
     exact_sizes = ("k",)
+    share_of_pace = 0.8
 
     def normalise(self, problem: Problem) -> None:
         assign(problem, bias=UNSET, dtype=dtype_named(problem.dtype))

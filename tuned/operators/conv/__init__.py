@@ -85,6 +85,7 @@ class Conv(Operator):
     telltales: ClassVar = dict.fromkeys(("conv1d", "conv2d"), r"(kernel[_-]size|width) \d")
     runs_on_gpus = False
     exact_sizes = ("n", "k")
+    share_of_pace = 0.8
 
     def normalise(self, problem: Problem) -> None:
         if type(problem.bias) is not bool:

@@ -23,6 +23,7 @@ _USUAL_GROUP_SIZE = 128
 
 
 class _Quantized(Gemm):
+    share_of_pace = 0
     runs_on_gpus = False
 
     def _check_shape(self, problem: Problem) -> None:

@@ -1,0 +1,34 @@
+"""With an empty store, a program under `run` starts no daemon until one could pay for itself."""
+
+import os
+
+from tuned.connection import unsent
+from tuned.hook.rules.prospects import prospects
+from tuned.hook.rules.table import miss_of, tallies
+from tuned.machine import cgroups, paths
+from tuned.native.bridge import _native
+
+_LONG_ENOUGH_S = 1
+"""In misses. A program that has spent less may end before anything is verified."""
+_START_S = 0.6
+"""Of processor time, for a daemon and its first worker."""
+
+
+class Dormancy:
+    def __init__(self) -> None:
+        """Earlier runs count too, so that a short script which is run often gets tuned."""
+        earlier = [miss for each in unsent.read(paths.state_dir()) for miss in each.misses]
+        self._earlier_s = sum(miss.seconds for miss in earlier)
+        self._earlier_gain_s = sum(miss.most_gain_s for miss in earlier)
+
+    def is_over(self) -> bool:
+        missed_s = _native.all_totals().default_seconds
+        if missed_s + self._earlier_s < _LONG_ENOUGH_S:
+            return False
+        prospects.prepare(missed_s + self._earlier_s)
+        gain_s = self._earlier_gain_s
+        for tally in tallies():
+            is_on_cpu = tally.untuned and tally.mode.gpu < 0
+            gain_s += miss_of(tally).most_gain_s if is_on_cpu else tally.missed_seconds
+        # A start keeps at most two cores busy.
+        return gain_s * min(cgroups.own().cores() or 2, os.cpu_count() or 1, 2) >= _START_S
