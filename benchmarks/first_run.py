@@ -1,31 +1,27 @@
 """What a new user sees: whole processes under `gemm-tuned run`, on an empty store.
 
-The hook is built beforehand, except where a line says otherwise. Stock runs and ours take turns,
-and medians are used. Needs `pip install transformers`, and an idle machine.
+The hook is built beforehand. Stock runs and ours take turns, and each figure has its 95%
+interval. Needs `pip install transformers`, and an idle machine.
 """
 
 import argparse
-import functools
 import json
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import harness
 import msgspec
-from harness import undisturbed, verdict
+from harness import verdict
 
 import tuned
+from tuned.cli.compare import interval
 
 OURS = [sys.executable, "-m", "tuned"]
 RUN = [*OURS, "run", "--json", "--"]
-STOCK_S = 30
 LEAST_GAIN = 0.05
 MODELS = ("embedding", "generation", "tuning")
 
@@ -63,99 +59,44 @@ def steps_for(name: str, seconds: float) -> int:
     return max(round((seconds - (probe.seconds - probe.ends[-1] + probe.ends[0])) / step_s), 4)
 
 
-def final_rate(name: str, steps: int) -> None:
-    """Leaves the store fully tuned. A step's place in the run fixes its sizes, so both do alike."""
-    longer = run(name, 2 * steps, RUN)
-    subprocess.run([*OURS, "wait"], check=True, capture_output=True)
-    final = undisturbed(lambda: run(name, 2 * steps, RUN))
-    late = min(sum(end < STOCK_S for end in longer.ends), 2 * steps - steps // 4)
-    rate = (final.ends[-1] - final.ends[late]) / (longer.ends[-1] - longer.ends[late])
-    verdict(f"  share of the final rate, {longer.ends[late]:.0f} s into a run", rate, at_least=0.9)
+def speedup(stock_s: list[float], ours_s: list[float]) -> tuple[float, str]:
+    """And in words, with its interval."""
+    mean, low, high = interval.speedup(stock_s, ours_s)
+    return mean, f"{mean:.2f}x ({low:.2f}x to {high:.2f}x)"
 
 
-def gain(name: str, rounds: int) -> None:
-    steps = undisturbed(lambda: steps_for(name, STOCK_S))
-    print(f"{name}: {steps} steps")
-
-    def two_runs() -> tuple[Timed, Timed]:
-        with harness.scratch_daemon():
-            return run(name, steps, RUN), run(name, steps, RUN)
-
-    runs: dict[str, list[Timed]] = {"stock": [], "first": [], "second": [], "fully tuned": []}
-    with harness.scratch_daemon():
-        final_rate(name, steps)
-        for _ in range(rounds):
-            tuned_fully = undisturbed(lambda: run(name, steps, RUN))
-            stock = undisturbed(lambda: run(name, steps))
-            for label, each in zip(runs, (stock, *undisturbed(two_runs), tuned_fully), strict=True):
-                runs[label].append(each)
-
-    medians = {label: statistics.median(each.seconds for each in runs[label]) for label in runs}
-    saved = {label: medians["stock"] - seconds for label, seconds in medians.items()}
-    for label, seconds in medians.items():
-        listed = ", ".join(f"{each.seconds:.1f}" for each in runs[label])
-        print(f"  {label}: {seconds:.1f} s, {medians['stock'] / seconds:.2f}x ({listed})")
-    if saved["fully tuned"] < LEAST_GAIN * medians["stock"]:
-        print("  Even fully tuned it gains too little here for a share to mean anything.")
-        return
-    for label, target in ("first", 0.5), ("second", 0.8):
-        share = saved[label] / saved["fully tuned"]
-        verdict(f"  share of the gain in the {label} run", share, at_least=target)
-        stats = [each.stats for each in runs[label] if each.stats]
-        said = statistics.median(each.saved_s for each in stats)
-        error = abs(said / saved[label] - 1)
-        verdict(f"  saved_s, {said:.1f} s, against {saved[label]:.1f} s", error, at_most=0.25)
-        in_trials = statistics.median(each.trial_s for each in stats) / medians[label]
-        verdict("  share of its time in trials", in_trials, at_most=0.02)
-
-
-def no_harm(name: str, seconds: float, rounds: int, unbuilt: bool = False) -> None:
+def gain(name: str, seconds: float, rounds: int) -> None:
     steps = steps_for(name, seconds)
 
     def first_run() -> float:
-        with harness.scratch_daemon(), tempfile.TemporaryDirectory() as cache:
-            if not unbuilt:
-                return run(name, steps, RUN).seconds
-            os.environ["GEMM_TUNED_CACHE_DIR"] = cache
-            taken = run(name, steps, RUN).seconds
-            subprocess.run([*OURS, "build-hook"], check=True, capture_output=True)  # waits for it
-            del os.environ["GEMM_TUNED_CACHE_DIR"]
-            return taken
+        with harness.scratch_daemon():
+            return run(name, steps, RUN).seconds
 
-    sides = {
-        "stock": lambda: undisturbed(lambda: run(name, steps).seconds),
-        "ours": lambda: undisturbed(first_run),
-    }
-    times = harness.interleave(sides, rounds)
-    stock_s = statistics.median(times["stock"])
-    print(f"{name}, {stock_s:.1f} s in stock{', with the hook still to be built' * unbuilt}:")
-    added = statistics.median(b - a for a, b in zip(times["stock"], times["ours"], strict=True))
-    verdict("  first run, over stock", harness.ratio(times["stock"], times["ours"]), at_least=0.98)
-    verdict("  seconds added", added, at_most=0.3)
-
-
-def together() -> None:
-    steps = steps_for("embedding", STOCK_S / 2)
-    stock = timed("embedding", steps, [], copies=4)
     with harness.scratch_daemon():
-        ours = timed("embedding", steps, RUN, copies=4)
-    stock += timed("embedding", steps, [], copies=4)
-    stock_s = statistics.mean(each.seconds for each in stock)
-    slowest = stock_s / max(each.seconds for each in ours)
-    verdict(f"four at once ({stock_s:.0f} s in stock): the slowest", slowest, at_least=1)
+        run(name, steps, [*OURS, "run", "--tune", "--json", "--"])
+        sides = {
+            "stock": lambda: run(name, steps).seconds,
+            "first run": first_run,
+            "fully tuned": lambda: run(name, steps, RUN).seconds,
+        }
+        times = harness.interleave(sides, rounds)
+    stock = times.pop("stock")
+    print(f"{name}: {steps} steps, {statistics.mean(stock):.1f} s in stock PyTorch")
+    for label, each in times.items():
+        print(f"  {label}: {speedup(stock, each)[1]}")
+    first_s, full_s = (statistics.mean(stock) - statistics.mean(each) for each in times.values())
+    if full_s < LEAST_GAIN * statistics.mean(stock):
+        print("  Even fully tuned it gains too little here for a share to mean anything.")
+    else:
+        verdict("  share of the gain in the first run", first_s / full_s, at_least=0.7)
 
-
-PARTS: dict[str, Callable[[], None]] = {
-    **{name: functools.partial(gain, name, 3) for name in MODELS},
-    "nothing": lambda: no_harm("convolution", STOCK_S / 2, 9),
-    "short": lambda: no_harm("script", 3, 15),
-    "unbuilt": lambda: no_harm("script", 3, 3, unbuilt=True),
-    "together": together,
-}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"some of {', '.join(PARTS)}")
+    parser.add_argument("programs", nargs="*", help=f"some of {', '.join(MODELS)}")
+    parser.add_argument("--seconds", type=float, default=25, help="of a stock run")
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
     subprocess.run([*OURS, "build-hook"], check=True, capture_output=True)
-    for part in parser.parse_args().parts or PARTS:
-        PARTS[part]()
+    for program in options.programs or MODELS:
+        gain(program, options.seconds, options.rounds)

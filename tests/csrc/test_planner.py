@@ -25,14 +25,14 @@ def team_of(name, threads):
 
 
 def test_a_small_multiply_is_not_worth_waking_a_large_team(plans_on):
-    problem = Problem.linear(4, 256, 256)
+    problem = Problem.linear(4, 128, 128)
     assert team_of(plans_on("graviton", problem, 2)[0], 2) == 2
     assert team_of(plans_on("dual_epyc", problem, 128)[0], 128) == 1
 
 
 def test_once_memory_is_saturated_smaller_teams_stay_in_the_list(plans_on):
     names = plans_on("graviton", Problem.linear(1, 4096, 4096), 64)
-    assert min(team_of(name, 64) for name in names) in (8, 16)
+    assert min(team_of(name, 64) for name in names[:10]) in (16, 32)
 
 
 def test_slow_cores_get_no_fixed_share(plans_on):

@@ -83,7 +83,7 @@ double cycles_of_part(const MicroKernel& kernel, const Plan& plan, const Gemm& g
 
   // What several parts read comes from memory once, and then from a cache.
   const auto from_memory = [&](Index readers) {
-    return readers > 2 ? 0.3 + 1.4 / real(readers) : 1;
+    return std::min(1.0, 0.55 + 0.9 / real(std::min(readers, grid.workers)));
   };
   const double memory = (passes * k * n * b_size * from_memory(grid.m) +
                          (m * k * from_memory(grid.n) + m * n) * size) /

@@ -19,7 +19,8 @@ namespace {
 constexpr std::size_t kMostPlans = 32;
 constexpr int kPieces = 4;
 constexpr double kHopeless = 1.8;  // times the best estimate
-// Each further plan of one method and width counts as this much slower, to keep the list varied.
+// Each further plan of one method, width and team counts as this much slower, to keep the list
+// varied.
 constexpr double kRepeatPenalty = 1.04;
 constexpr int kMostRows = 1024;  // of a block, whose sums must fit a thread's working memory
 
@@ -177,9 +178,10 @@ std::vector<Plan> plans_for(const Isa& isa, const Gemm& gemm, int threads, bool 
     const double limit = ranked.front().first * kHopeless;
     while (ranked.back().first > limit) ranked.pop_back();
   }
-  std::map<std::tuple<Method, int, bool, bool>, int> repeats;
+  std::map<std::tuple<Method, int, bool, bool, int>, int> repeats;
   for (auto& [cycles, plan] : ranked) {
-    cycles *= std::pow(kRepeatPenalty, repeats[{plan.method, plan.width, plan.swap, plan.pairs}]++);
+    cycles *= std::pow(kRepeatPenalty,
+                       repeats[{plan.method, plan.width, plan.swap, plan.pairs, plan.threads}]++);
   }
   sort(ranked);
   if (!exhaustive && ranked.size() > kMostPlans) ranked.resize(kMostPlans);
