@@ -9,7 +9,7 @@ from tuned.errors import TunedError
 from tuned.machine import paths
 from tuned.machine.files import write_atomically
 from tuned.protocol import MAX_PROBLEMS, Miss, Sync
-from tuned.results import digest
+from tuned.results import digest, subject_of
 
 _FILE = "unsent.json"
 _MOST_REQUESTS = 8
@@ -38,7 +38,7 @@ def add(requests: list[Sync]) -> None:
         places.setdefault(place := digest(request.environment, request.device), request)
         for miss in request.misses:
             known = misses.setdefault(place, {})
-            kept = known.setdefault(digest(miss.mode, miss.problem, miss.bucket), miss)
+            kept = known.setdefault(digest(miss.mode, subject_of(miss.problem, miss.bucket)), miss)
             if kept is not miss:
                 kept.calls, kept.seconds = kept.calls + miss.calls, kept.seconds + miss.seconds
                 kept.gain_s = kept.gain_s and kept.gain_s + miss.most_gain_s

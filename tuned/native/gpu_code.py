@@ -10,7 +10,6 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
-import psutil
 import torch
 
 from tuned.connection import launcher
@@ -44,6 +43,8 @@ def _compiler() -> list[str]:
         """Only the builtins have the minor version in their name."""
         found = (path for path in files if name.fullmatch(path.name))
         return sorted(found, key=lambda path: (not builtins(path, f"{major}.{minor}"), path))
+
+    import psutil  # not at the top, since a program on the CPU would wait for it
 
     root = torch_folder()
     # Wheels bring it along. Other builds of torch have the system's, which they have loaded.

@@ -15,6 +15,7 @@ ASKED, HUGE = Queued("asked", 10), Queued("huge", 1000)
 MISS = Queued("miss", 10, background=True, queued_at=99, cost_s=1)
 OLD = MISS._replace(id="old", queued_at=0)
 JUDGED = MISS._replace(id="judged", verify_s=0.1)
+GAINING = JUDGED._replace(gain_s=0.5)
 CHEAP = JUDGED._replace(id="cheap", cost_s=0.001)
 IMPORTED, UNRACED = Stored("imported", 10, State.IMPORTED), Stored("unraced", 10, State.VERIFIED)
 PROVISIONAL = Stored("provisional", 10, State.RACED_BUSY)
@@ -66,6 +67,14 @@ CASES = {
     "or the credit is spent": ({"own": [JUDGED], "idle": False, "credit_s": -0.1}, FOR_IDLE),
     "a costlier one that the credit does not cover is waited for": (
         {"own": [JUDGED._replace(id="large", cost_s=9, verify_s=5), JUDGED], "idle": False},
+        FOR_IDLE,
+    ),
+    "where gains are known, the best repayment goes first": (
+        {"own": [JUDGED._replace(id="large", cost_s=9, verify_s=5, gain_s=1), GAINING]},
+        Run("judged", "verify", True),
+    ),
+    "a default that ours cannot beat is left alone, however long it waits": (
+        {"own": [OLD._replace(gain_s=0), JUDGED._replace(queued_at=0, gain_s=0)], "idle": False},
         FOR_IDLE,
     ),
     "until the credit is full": (

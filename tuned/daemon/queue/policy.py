@@ -209,8 +209,10 @@ def _with_only_misses(seen: Snapshot, queue: Sequence[Queued], first: Queued) ->
 
     misses = list(_fitting(seen, queue))
     is_long_enough = seen.has_paid or sum(each.cost_s for each in misses) >= _LONG_ENOUGH_S
-    # The credit is saved up for the costliest, and one job may overdraw a full credit.
-    miss = next(filter(is_worth_verifying, misses), None)
+    # The credit is saved up for the one that may repay it best, or else for the costliest. One job
+    # may overdraw a full credit.
+    worthy = filter(is_worth_verifying, misses)
+    miss = max(worthy, key=lambda each: (each.gain_s or 0) / (each.verify_s or 1), default=None)
     if miss and seen.credit_s >= min(miss.verify_s or 0, HEAD_START_S):
         return Run(miss.id, "verify", beside_a_program=True)
     idle = seen.now < seen.quiet_until or seen.idle
