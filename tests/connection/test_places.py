@@ -92,9 +92,9 @@ def test_nodes_that_share_a_home_each_have_a_store_and_keep_the_old_results(user
     before = (shared / "store.sqlite").read_bytes()
     with (user.folder / "sitecustomize.py").open("a") as startup:
         startup.write(
-            "import os, psutil, types\n"
-            "mount = types.SimpleNamespace(mountpoint=os.environ['HOME'], fstype='nfs4')\n"
-            "psutil.disk_partitions = lambda all: [mount]\n"
+            "import os, types\n"
+            "mount = types.SimpleNamespace(place=pathlib.Path(os.environ['HOME']), kind='nfs4')\n"
+            "tuned.machine.host.mounts = lambda: [mount]\n"
             "real = os.uname()\n"
             "os.uname = lambda: os.uname_result((real[0], os.environ['NODE'], *real[2:]))\n"
         )

@@ -43,6 +43,7 @@ def test_run_reports_misses_at_exit_and_the_next_run_is_tuned_from_its_first_cal
     site.configure(tuning={"trials": False}, background={"patience_s": 0, "busy_share": 1})
     unchanged = PRELUDE.split("def is_tuned")[0].replace(", tuned", "") + "a @ b; sys.exit(7)"
     command = site.script(unchanged)
+    site.serve()
     said = site.run("run", "--", *command, status=7).stderr
     assert "hit rate 0% of 1 call" in said and "mm 48x80x96 float16" in said
     until(lambda: list(site.client().results()), 200)

@@ -136,7 +136,9 @@ double estimate(const MicroKernel& kernel, const Plan& plan, const Gemm& gemm, i
       real(gemm.batch * gemm.k) * (real(gemm.n) * b_size + real(gemm.m * size_of(gemm.dtype)));
   const double reading = bytes / bandwidth_for(grid.workers);
   const double waking = (kToWakeTheTeam + kToWakeEach * threads) * (grid.k > 1 ? 2 : 1);
-  return std::max(working, reading) + 0.1 * std::min(working, reading) + waking;
+  // Where memory is the limit, more threads only wait for it, so the work of all of them counts.
+  const double overlap = 0.1 * std::min(working * real(grid.workers) / threads, reading);
+  return std::max(working, reading) + overlap + waking;
 }
 
 Load load_of(const Isa& isa, const Plan& plan, const Gemm& given, int threads) {
