@@ -64,7 +64,9 @@ void bind_gemm(py::module_& module) {
   module.def(
       "load_of",
       [](const Gemm& gemm, const std::string& name, int threads) {
-        const Load load = load_of(best_isa(), plan_named(name).value(), gemm, threads);
+        const auto plan = plan_named(name);
+        if (!plan) throw std::invalid_argument("there is no plan named " + name);
+        const Load load = load_of(best_isa(), *plan, gemm, threads);
         return std::tuple{load.workers, load.multiply_adds, load.packed_bytes, load.read_bytes};
       },
       "gemm"_a, "name"_a, "threads"_a);

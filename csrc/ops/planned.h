@@ -35,8 +35,9 @@ class PlannedBackend final : public Backend {
   [[nodiscard]] std::optional<std::string> with_team(const std::string& name,
                                                      int threads) const override {
     auto plan = plan_named(name);
-    Ours::team_of(plan.value()) = threads;
-    return name_of(plan.value());
+    if (!plan) return std::nullopt;
+    Ours::team_of(*plan) = threads;
+    return name_of(*plan);
   }
 
   [[nodiscard]] bool has(const std::string& name) const override {
