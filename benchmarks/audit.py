@@ -15,7 +15,7 @@ for name in ("generation", "embedding", "tuning", "script"):
     with harness.scratch_daemon():
         run(name, max(steps // 4, 2), RUN)
         subprocess.run([*OURS, "wait"], check=True, capture_output=True)
-        stats = run(name, steps, RUN).stats
+        stats = run(name, steps, [*OURS, "run", "--json", "--"]).stats
     assert stats and not stats.wrong_outputs
     print(f"{name}: {stats.audited_calls:,} of {stats.tuned_calls:,} tuned calls were audited")
     harness.verdict("  per cent of its time", 100 * stats.audit_s / stats.elapsed_s, at_most=0.3)

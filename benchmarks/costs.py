@@ -16,7 +16,7 @@ from pathlib import Path
 
 import harness
 import psutil
-from first_run import OURS, RUN, speedup, steps_for, timed
+from first_run import RUN, prepare, speedup, steps_for, timed
 from harness import verdict
 
 import tuned
@@ -128,6 +128,6 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(parts)}")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    subprocess.run([*OURS, "build-hook"], check=True, capture_output=True)
+    prepare()
     for part in options.parts or parts:
         parts[part](options.rounds)

@@ -1,10 +1,12 @@
 """What a new user sees: whole processes under `gemm-tuned run`, on an empty store.
 
-The hook is built beforehand. Stock runs and ours take turns, and each figure has its 95%
-interval. Needs `pip install transformers`, and an idle machine.
+The hook is built beforehand, and the package is compiled as pip leaves it. Stock runs and ours
+take turns, and each figure has its 95% interval. Needs `pip install transformers`, and an idle
+machine.
 """
 
 import argparse
+import compileall
 import json
 import statistics
 import subprocess
@@ -21,7 +23,7 @@ import tuned
 from tuned.cli.compare import interval
 
 OURS = [sys.executable, "-m", "tuned"]
-RUN = [*OURS, "run", "--json", "--"]
+RUN = [*OURS, "run", "--"]
 LEAST_GAIN = 0.05
 MODELS = ("embedding", "generation", "tuning")
 
@@ -33,6 +35,11 @@ class Timed(NamedTuple):
     stats: tuned.Stats | None
 
 
+def prepare() -> None:
+    subprocess.run([*OURS, "build-hook"], check=True, capture_output=True)
+    compileall.compile_dir(harness.HERE.parent / "tuned", quiet=1)
+
+
 def timed(name: str, steps: int, launcher: list[str], copies: int = 1) -> list[Timed]:
     command = [*launcher, sys.executable, str(harness.HERE / "programs.py"), name, str(steps)]
 
@@ -40,7 +47,7 @@ def timed(name: str, steps: int, launcher: list[str], copies: int = 1) -> list[T
         began = time.time()
         done = subprocess.run(command, capture_output=True, text=True, check=True)
         seconds, summary = time.time() - began, done.stderr.strip().rpartition("\n")[2]
-        stats = msgspec.json.decode(summary, type=tuned.Stats) if launcher else None
+        stats = msgspec.json.decode(summary, type=tuned.Stats) if "--json" in launcher else None
         return Timed(seconds, [end - began for end in json.loads(done.stdout)], stats)
 
     with ThreadPoolExecutor(copies) as pool:
@@ -73,7 +80,7 @@ def gain(name: str, seconds: float, rounds: int) -> None:
             return run(name, steps, RUN).seconds
 
     with harness.scratch_daemon():
-        run(name, steps, [*OURS, "run", "--tune", "--json", "--"])
+        run(name, steps, [*OURS, "run", "--tune", "--"])
         sides = {
             "stock": lambda: run(name, steps).seconds,
             "first run": first_run,
@@ -97,6 +104,6 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=25, help="of a stock run")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    subprocess.run([*OURS, "build-hook"], check=True, capture_output=True)
+    prepare()
     for program in options.programs or MODELS:
         gain(program, options.seconds, options.rounds)

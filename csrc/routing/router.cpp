@@ -269,7 +269,8 @@ void end_turn(const Route& route, void* stream, bool as_told) {
 }
 
 void time_default(const Route& route, std::int64_t spent_ns) {
-  constexpr double kCreep = 1.05;
+  // It is compared with our best pace, so a neighbour's busy second must not raise it.
+  constexpr double kCreep = 1.001;
   Slot& slot = *route.slot;
   Counts& counts = slot.counts.own();
   add(route.rule != nullptr ? counts.default_ns : counts.missed_ns, spent_ns);
