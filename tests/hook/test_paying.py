@@ -9,6 +9,7 @@ from support.site import until
 
 from tuned import Problem
 from tuned.hook.rules.prospects import Prospects
+from tuned.hook.under_run.dormant import could_repay
 from tuned.results import Mode
 
 LARGE, FEW_ROWS, TWO = Problem.linear(512, 512, 512), Problem.linear(4, 4096, 4096), Mode(2)
@@ -51,6 +52,21 @@ def test_what_our_kernels_have_reached_moves_the_bar_both_ways(gain_at):
     assert gain_at(0.7) == 0 and gain_at(0.35) == pytest.approx(5)
     gain_at.learn(LARGE, 2, has_winner=True)
     assert gain_at(1) == pytest.approx(5)
+
+
+@pytest.mark.parametrize(
+    ("missed_s", "gain_s", "cores", "starts"),
+    [
+        (1, 0.8, 2, True),
+        (1, 0.8, 0.25, False),  # under a quota, the start would take seconds
+        (1, 0.26, 128, False),
+        (20, 2, 2, False),
+        (60, 6, 2, True),
+        (1e6, 0, 2, False),
+    ],
+)
+def test_a_small_gain_must_add_up_before_it_starts_a_daemon(missed_s, gain_s, cores, starts):
+    assert could_repay(missed_s, gain_s, cores) == starts
 
 
 def run(site, source):

@@ -12,6 +12,17 @@ _LONG_ENOUGH_S = 1
 """In misses. A program that has spent less may end before anything is verified."""
 _START_S = 0.6
 """Of processor time, for a daemon and its first worker."""
+_LARGE_SHARE = 0.25
+"""Of the time in misses. Starting and verifying stall a busy program for a second or two, and a
+smaller gain takes most of a minute to repay that."""
+_PATIENCE = 16
+"""A smaller gain must first add up to so many starts."""
+
+
+def could_repay(missed_s: float, gain_s: float, cores: float) -> bool:
+    """`gain_s` is the most that tuning could have saved of `missed_s`."""
+    starts = gain_s * min(cores, 2) / _START_S  # a start keeps at most two cores busy
+    return starts >= (1 if gain_s >= _LARGE_SHARE * missed_s else _PATIENCE)
 
 
 class Dormancy:
@@ -22,13 +33,13 @@ class Dormancy:
         self._earlier_gain_s = sum(miss.most_gain_s for miss in earlier)
 
     def is_over(self) -> bool:
-        missed_s = _native.all_totals().default_seconds
-        if missed_s + self._earlier_s < _LONG_ENOUGH_S:
+        missed_s = _native.all_totals().default_seconds + self._earlier_s
+        if missed_s < _LONG_ENOUGH_S:
             return False
-        prospects.prepare(missed_s + self._earlier_s)
+        prospects.prepare(missed_s)
         gain_s = self._earlier_gain_s
         for tally in tallies():
             is_on_cpu = tally.untuned and tally.mode.gpu < 0
             gain_s += miss_of(tally).most_gain_s if is_on_cpu else tally.missed_seconds
-        # A start keeps at most two cores busy.
-        return gain_s * min(cgroups.own().cores() or 2, os.cpu_count() or 1, 2) >= _START_S
+        cpus = os.cpu_count() or 1
+        return could_repay(missed_s, gain_s, min(cgroups.own().cores() or cpus, cpus))
