@@ -1,6 +1,8 @@
 """A program pays for tuning only where that can pay back."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from support.machines import write
@@ -67,6 +69,36 @@ def test_what_our_kernels_have_reached_moves_the_bar_both_ways(gain_at):
 )
 def test_a_small_gain_must_add_up_before_it_starts_a_daemon(missed_s, gain_s, cores, starts):
     assert could_repay(missed_s, gain_s, cores) == starts
+
+
+@pytest.mark.parametrize(
+    ("missed_s", "gain_s", "starts"), [(4, 2, False), (4, 3.2, True), (30, 15, True)]
+)
+def test_waiting_half_of_the_time_for_a_core_is_no_sign_of_a_gain(missed_s, gain_s, starts):
+    assert could_repay(missed_s, gain_s, 2)
+    assert could_repay(missed_s, gain_s, 2, share_run=0.5) == starts
+
+
+def test_threads_that_share_a_core_are_seen_to_wait():
+    source = """
+import hashlib, os, threading
+from tuned.machine.crowding import Crowding
+
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+crowding, data, done = Crowding(), bytes(20_000_000), threading.Barrier(5)
+
+def work():
+    for _ in range(3):
+        hashlib.sha512(data)  # without the GIL
+    done.wait()
+    threading.Event().wait()
+
+for _ in range(4):
+    threading.Thread(target=work, daemon=True).start()
+done.wait()
+print(crowding.share_run())
+"""
+    assert 0 < float(subprocess.check_output([sys.executable, "-c", source], timeout=60)) < 0.6
 
 
 def run(site, source):

@@ -6,6 +6,7 @@ from tuned.connection import unsent
 from tuned.hook.rules.prospects import prospects
 from tuned.hook.rules.table import miss_of, tallies
 from tuned.machine import cgroups, paths
+from tuned.machine.crowding import Crowding
 from tuned.native.bridge import _native
 
 _LONG_ENOUGH_S = 1
@@ -19,10 +20,13 @@ _PATIENCE = 16
 """A smaller gain must first add up to so many starts."""
 
 
-def could_repay(missed_s: float, gain_s: float, cores: float) -> bool:
-    """`gain_s` is the most that tuning could have saved of `missed_s`."""
-    starts = gain_s * min(cores, 2) / _START_S  # a start keeps at most two cores busy
-    return starts >= (1 if gain_s >= _LARGE_SHARE * missed_s else _PATIENCE)
+def could_repay(missed_s: float, gain_s: float, cores: float, share_run: float = 1) -> bool:
+    """`gain_s` is the most that tuning could have saved of `missed_s`. A thread that waits for a
+    core makes the default look slow, so only `share_run` of `missed_s` can show a large gain."""
+    waited_s = (1 - share_run) * missed_s
+    is_large = gain_s - waited_s >= _LARGE_SHARE * (missed_s - waited_s)
+    starts = gain_s * share_run * min(cores, 2) / _START_S  # a start keeps at most two cores busy
+    return starts >= (1 if is_large else _PATIENCE)
 
 
 class Dormancy:
@@ -31,9 +35,13 @@ class Dormancy:
         earlier = [miss for each in unsent.read(paths.state_dir()) for miss in each.misses]
         self._earlier_s = sum(miss.seconds for miss in earlier)
         self._earlier_gain_s = sum(miss.most_gain_s for miss in earlier)
+        self._crowding: Crowding | None = None
 
     def is_over(self) -> bool:
-        missed_s = _native.all_totals().default_seconds + self._earlier_s
+        own_s = _native.all_totals().default_seconds
+        if own_s and self._crowding is None:  # from the first miss, since imports use one thread
+            self._crowding = Crowding()
+        missed_s = own_s + self._earlier_s
         if missed_s < _LONG_ENOUGH_S:
             return False
         prospects.prepare(missed_s)
@@ -42,4 +50,6 @@ class Dormancy:
             is_on_cpu = tally.untuned and tally.mode.gpu < 0
             gain_s += miss_of(tally).most_gain_s if is_on_cpu else tally.missed_seconds
         cpus = os.cpu_count() or 1
-        return could_repay(missed_s, gain_s, min(cgroups.own().cores() or cpus, cpus))
+        cores = min(cgroups.own().cores() or cpus, cpus)
+        share_run = self._crowding.share_run() if self._crowding else 1
+        return could_repay(missed_s, gain_s, cores, share_run)
