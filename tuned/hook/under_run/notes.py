@@ -1,6 +1,6 @@
 """What the processes of one `gemm-tuned run` leave in its folder, for it to read when they end.
 
-startup/sitecustomize.py repeats some of these names, since it may be unable to import them.
+startup/_gemm_tuned_startup.py repeats some of these names, since it may be unable to import them.
 """
 
 import contextlib
