@@ -39,7 +39,9 @@ def torchs_calls(pattern, dtype):
                 found[overload][str(call)] = call.copy()
         return contextlib.nullcontext()
 
-    with torch.random.fork_rng([]), warnings.catch_warnings(), watching(keep):
+    # Importing torch's samples would forbid later tests to set any flag of `torch.backends`.
+    flags_stay_free = torch.backends.__allow_nonbracketed_mutation()
+    with flags_stay_free, torch.random.fork_rng([]), warnings.catch_warnings(), watching(keep):
         warnings.simplefilter("ignore")
         torch.manual_seed(0)
         _run_operators(pattern, dtype)
