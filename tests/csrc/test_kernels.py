@@ -269,7 +269,7 @@ def test_arms_families_under_emulation(tmp_path):
     assert run("qemu-aarch64", programs["kernel"], "threads", "neon") == ["passed"]
     # Graviton 2's core has the dot product, and nothing newer.
     older = ["qemu-aarch64", "-cpu", "neoverse-n1"]
-    assert_right(programs, "neondot", 100, older)
+    assert_right(programs, "neondot", 300, older)
     refused = subprocess.run(
         [*older, programs["kernel"], "results", "neoni8mm", "1"], capture_output=True
     )

@@ -15,8 +15,14 @@ pytestmark = pytest.mark.slow
 
 # What registers from under torch/_native counts as PyTorch's own kernel, which ours may replace.
 UNSEEN = """
-import os, warnings, torch
-torch.version.git_version = "0" * 40
+import os, warnings
+from importlib.machinery import SourceFileLoader
+def exec_module(loader, module, plain=SourceFileLoader.exec_module):
+    plain(loader, module)
+    if module.__name__ == "torch.version":  # under `run`, the hook is on once torch is imported
+        module.git_version = "0" * 40
+SourceFileLoader.exec_module = exec_module
+import torch
 warnings.filterwarnings("ignore", "Warning only once")
 def change(name, kernel):
     source = "kept.append(torch.library.Library('aten', 'IMPL'))"

@@ -69,6 +69,10 @@ const Rule* rule_for(const Tally& tally, int round) {
   rule.covers = rule.bucket = Span{tally.low, tally.high};
   rule.trials = Backends({}).list(*tally.problem, {});
   rule.trials.resize(std::min<std::size_t>(rule.trials.size(), 2));
+  if (tally.held) {  // where no trial may run, only a timed winner is a rule
+    rule.winner = rule.trials.back();
+    rule.seconds = 1e-6;
+  }
   rule.margin = 1.03;
   rule.created = round;
   return stage(rule, {});
@@ -83,7 +87,7 @@ int main() {
   std::vector<const Rule*> published;
   std::size_t verdicts = 0;
   const auto has_seen_enough = [&] { return verdicts >= 20 && wide_recomputed >= 10; };
-  for (int round = 0; round < 20 || (round < 2000 && !has_seen_enough()); ++round) {
+  for (int round = 0; round < 20 || (round < 400 && !has_seen_enough()); ++round) {
     std::vector<const Rule*> fresh;
     for (const Tally& tally : tallies(0, shape_count())) {
       if (tally.problem) fresh.push_back(rule_for(tally, round));
