@@ -49,7 +49,7 @@ MEMBERS = {
 }
 # Each function's parameters in order, and those that go only by name.
 CALLS = {
-    "enable": ("", "results start_daemon reproducible"),
+    "enable": ("", "results start_daemon reproducible precision"),
     "wait": ("timeout", ""),
     "Problem.linear": ("m n k dtype", ""),
     "Problem.mm": ("m n k dtype", ""),

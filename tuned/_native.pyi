@@ -36,6 +36,7 @@ class OnGpu:
 
 class Problem:
     reproducible: bool
+    precision_high: bool
     dtype: DType
     limits: ClassVar[dict[str, int]]
     axes: list[int]
@@ -238,8 +239,10 @@ class Mode:
         fast_accumulation: bool,
         prefers_lt: bool,
         reproducible: bool,
+        precision_high: bool = False,
     ) -> None: ...
     reproducible: bool
+    precision_high: bool
     gpu: int
     reduction: int
     fast_accumulation: bool
@@ -318,6 +321,7 @@ class Tally:
     missed_calls: int
     missed_seconds: float
     missed_cost: float
+    gain_at_precision_high: float
     tuned_calls: int
     tuned_seconds: float
     default_seconds: float
@@ -354,6 +358,7 @@ def describe_topology(
     domain_of_cpu: list[int],
 ) -> None: ...
 def measure_pace(dtype: DType) -> float: ...
+def is_coarse(name: str) -> bool: ...
 def with_team(name: str, threads: int) -> str | None: ...
 def load_of(gemm: Problem, name: str, threads: int) -> tuple[int, list[int], float, float]: ...
 def candidate_names(
@@ -395,7 +400,7 @@ def race(
 def confirm(
     margin: float, sample: Callable[[int], Sample], time_is_up: Callable[[], bool]
 ) -> Confirmation | None: ...
-def router_api(reproducible: bool) -> int: ...
+def router_api(reproducible: bool, precision_high: bool = False) -> int: ...
 def uncovered_calls() -> int: ...
 def on_first_uncovered(tell: Callable[[str, int], None]) -> None: ...
 def on_wrong_output(tell: Callable[[], None]) -> None: ...

@@ -19,6 +19,7 @@ from tuned.connection import launcher
 from tuned.connection.transport import Transport, client_socket
 from tuned.errors import BadInput, DaemonUnavailable, Refused, TuningFailed
 from tuned.machine import host, paths
+from tuned.precision import Precision, is_precision_high
 from tuned.problem import Problem
 from tuned.protocol import Ban, Event, Fault, Health, Job, Submission
 from tuned.results import Environment, Mode, Result, Span, fingerprint_of
@@ -40,13 +41,17 @@ class _Options(TypedDict, total=False):
     device: str
     threads: int
     reproducible: bool
+    precision: Precision
     priority: int
     force: bool
 
 
-def _mode_of(threads: int, reproducible: bool) -> Mode:
+def _mode_of(threads: int, reproducible: bool, precision: Precision) -> Mode:
     """A daemon knows nothing of the caller's OMP_NUM_THREADS, which its programs will follow."""
-    return Mode(threads or host.threads_asked_for(), reproducible=reproducible)
+    is_high = is_precision_high(precision, reproducible)
+    return Mode(
+        threads or host.threads_asked_for(), reproducible=reproducible, precision_high=is_high
+    )
 
 
 class Client:
@@ -84,11 +89,12 @@ class Client:
         device: str = "cpu",
         threads: int = 0,
         reproducible: bool = False,
+        precision: Precision = "highest",
         priority: int = 0,
         force: bool = False,
     ) -> Result:
         """Tunes one problem and waits. Raises Refused or TuningFailed if there is no result."""
-        mode = _mode_of(threads, reproducible)
+        mode = _mode_of(threads, reproducible, precision)
         asked = Submission(
             problems=[problem], device=device, mode=mode, priority=priority, force=force
         )
@@ -102,6 +108,7 @@ class Client:
         device: str = "cpu",
         threads: int = 0,
         reproducible: bool = False,
+        precision: Precision = "highest",
         priority: int = 0,
         force: bool = False,
         notify: Notify | None = None,
@@ -119,7 +126,7 @@ class Client:
                 problems=[problem for problem, _ in chunk],
                 buckets=spans if any(spans) else [],
                 device=device,
-                mode=_mode_of(threads, reproducible),
+                mode=_mode_of(threads, reproducible, precision),
                 priority=priority,
                 force=force,
             )
@@ -184,6 +191,7 @@ class Client:
         device: str = "cpu",
         threads: int = 0,
         reproducible: bool = False,
+        precision: Precision = "highest",
         priority: int = 0,
         force: bool = False,
     ) -> Job | list[Job]:
@@ -194,7 +202,7 @@ class Client:
         request = Submission(
             problems=listed,
             device=device,
-            mode=_mode_of(threads, reproducible),
+            mode=_mode_of(threads, reproducible, precision),
             priority=priority,
             force=force,
         )
@@ -248,11 +256,17 @@ class Client:
         return self._call("DELETE", _job_route(job), Job)
 
     def lookup(
-        self, problem: Problem, *, device: str = "cpu", threads: int = 0, reproducible: bool = False
+        self,
+        problem: Problem,
+        *,
+        device: str = "cpu",
+        threads: int = 0,
+        reproducible: bool = False,
+        precision: Precision = "highest",
     ) -> Result | None:
         """The stored result, if there is one. It tunes nothing."""
         request = Submission(
-            problems=[problem], device=device, mode=_mode_of(threads, reproducible)
+            problems=[problem], device=device, mode=_mode_of(threads, reproducible, precision)
         )
         return self._call("POST", "/v1/lookup", protocol.Lookups, request).results[0]
 
@@ -263,12 +277,13 @@ class Client:
         device: str = "cpu",
         threads: int = 0,
         reproducible: bool = False,
+        precision: Precision = "highest",
     ) -> protocol.Explanation:
         """Which kernel programs run for a problem, or under a result's key, and why."""
         if isinstance(subject, str):
             question = protocol.Question(key=subject)
         else:
-            mode = _mode_of(threads, reproducible)
+            mode = _mode_of(threads, reproducible, precision)
             question = protocol.Question(problem=subject, device=device, mode=mode)
         return self._call("POST", "/v1/explain", protocol.Explanation, question)
 

@@ -80,6 +80,8 @@ class Mode(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     """From CUBLAS_WORKSPACE_CONFIG, or `cublas_workspace_size`."""
     reproducible: bool = False
     """On the CPU. Every candidate then gives the same bits, and the default is our plain kernel."""
+    precision_high: bool = False
+    """On the CPU. Kernels that round their operands, about as TF32 does, are candidates too."""
 
 
 class Span(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

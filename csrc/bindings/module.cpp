@@ -24,6 +24,7 @@ void bind_problems(py::module_& module) {
   py::class_<Problem, std::shared_ptr<Problem>>(module, "Problem")
       .def_readonly("dtype", &Problem::dtype)
       .def_readwrite("reproducible", &Problem::reproducible)
+      .def_readwrite("precision_high", &Problem::precision_high)
       .def_property_readonly("axes", [](const Problem& p) { return operator_of(p).axes_of(p); })
       .def_property_readonly("flops", [](const Problem& p) { return operator_of(p).flops(p); })
       .def_property_readonly("addresses",

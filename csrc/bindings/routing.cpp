@@ -131,14 +131,15 @@ void bind_audit(py::module_& module) {
 void bind_routing(py::module_& module) {
   bind_trial(module);
   py::class_<Mode>(module, "Mode")
-      .def(py::init<int, int, bool, int, int, bool, bool, bool>(), py::kw_only(), "threads"_a,
+      .def(py::init<int, int, bool, int, int, bool, bool, bool, bool>(), py::kw_only(), "threads"_a,
            "precision"_a, "onednn"_a, "gpu"_a, "reduction"_a, "fast_accumulation"_a, "prefers_lt"_a,
-           "reproducible"_a)
+           "reproducible"_a, "precision_high"_a = false)
       .def_readonly("gpu", &Mode::gpu)
       .def_readonly("reduction", &Mode::reduction)
       .def_readonly("fast_accumulation", &Mode::fast_accumulation)
       .def_readonly("prefers_lt", &Mode::prefers_lt)
       .def_readonly("reproducible", &Mode::reproducible)
+      .def_readonly("precision_high", &Mode::precision_high)
       .def_readonly("threads", &Mode::threads)
       .def_readonly("precision", &Mode::precision)
       .def_readonly("onednn", &Mode::onednn);
@@ -182,6 +183,7 @@ void bind_routing(py::module_& module) {
       .def_readonly("missed_calls", &Tally::missed_calls)
       .def_readonly("missed_seconds", &Tally::missed_seconds)
       .def_readonly("missed_cost", &Tally::missed_cost)
+      .def_readonly("gain_at_precision_high", &Tally::gain_at_precision_high)
       .def_readonly("tuned_calls", &Tally::tuned_calls)
       .def_readonly("tuned_seconds", &Tally::tuned_seconds)
       .def_readonly("default_seconds", &Tally::default_seconds)
@@ -199,9 +201,12 @@ void bind_routing(py::module_& module) {
       .def_readonly("callers", &Totals::callers)
       .def_readonly("caller_seconds", &Totals::caller_seconds)
       .def_readonly("caller_running_seconds", &Totals::caller_running_seconds);
-  module.def("router_api", [](bool reproducible) {
-    return reinterpret_cast<std::uintptr_t>(&router_api(reproducible));
-  });
+  module.def(
+      "router_api",
+      [](bool reproducible, bool precision_high) {
+        return reinterpret_cast<std::uintptr_t>(&router_api(reproducible, precision_high));
+      },
+      "reproducible"_a, "precision_high"_a = false);
   module.def("uncovered_calls", [] { return uncovered_calls.load(); });
   module.def("on_first_uncovered", FirstUncovered::listen);
   bind_audit(module);

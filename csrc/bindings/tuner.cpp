@@ -104,6 +104,7 @@ void bind_kernels(py::module_& module) {
         return Backends(libraries).list(problem, {threads, std::move(hints), exhaustive});
       },
       "problem"_a, "threads"_a, "libraries"_a, "hints"_a, "exhaustive"_a = false);
+  module.def("is_coarse", [](const std::string& name) { return Backends({}).is_coarse(name); });
   module.def(
       "with_team",
       [](const std::string& name, int threads) { return Backends({}).with_team(name, threads); },

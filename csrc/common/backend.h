@@ -22,6 +22,9 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
   [[nodiscard]] virtual bool supports(const Problem& problem) const = 0;
+  // It rounds its operands, so it supports only problems with `precision_high`. Any other kernel
+  // is held to the usual bounds on those too.
+  [[nodiscard]] virtual bool is_coarse() const { return false; }
   // `threads` is torch's thread count. Throws only NotFinite or, before it writes, std::bad_alloc.
   virtual void run(const Problem& problem, int threads, Scratch& scratch) const = 0;
 };

@@ -17,7 +17,8 @@ struct Mode {
   int reduction = 0;  // of 16-bit partial sums: 0 any, 1 in float32 only, 2 none
   bool fast_accumulation = false;
   bool prefers_lt = false;
-  bool reproducible = false;  // on the CPU: the default is then our plain kernel
+  bool reproducible = false;    // on the CPU: the default is then our plain kernel
+  bool precision_high = false;  // on the CPU: coarse kernels are candidates too
 };
 
 // Why a call went to the kernel that was there before.

@@ -131,6 +131,9 @@ class Operator {
   [[nodiscard]] virtual double guess_gpu_seconds(const Problem& call) const {
     return flops(call) / 5e14;
   }
+  // What coarse kernels may gain over our others on this processor, whether or not the problem
+  // allows them. It is a rough figure, for advice.
+  [[nodiscard]] virtual double gain_at_precision_high(const Problem& /*call*/) const { return 0; }
 
   // In the order to cut them.
   [[nodiscard]] virtual std::vector<Cut> cuts_of(Problem& problem) const = 0;

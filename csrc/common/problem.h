@@ -18,7 +18,8 @@ using Axes = std::array<Index, kMostAxes>;
 struct Problem {
   Op op;
   DType dtype;
-  bool reproducible;  // it must be summed in the order of ops/order.h
+  bool reproducible;            // it must be summed in the order of ops/order.h
+  bool precision_high = false;  // it may be rounded more coarsely: docs/reference/precision.md
 };
 
 // The base of an operator's own problem, which adds its sizes, `axes()` and `flops()`.

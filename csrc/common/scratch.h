@@ -26,6 +26,24 @@ class Scratch {
   virtual void release() = 0;
 };
 
+// Hands out consecutive pieces of memory. With none to start from, it only counts them.
+class Arena {
+ public:
+  explicit Arena(void* start = nullptr) : start_(static_cast<char*>(start)) {}
+
+  template <class T>
+  T* take(Index count) {
+    const Index at = bytes_;
+    bytes_ += round_up(count * Index{sizeof(T)}, kCacheLine);
+    return start_ != nullptr ? reinterpret_cast<T*>(start_ + at) : nullptr;
+  }
+  [[nodiscard]] Index bytes() const { return bytes_; }
+
+ private:
+  char* start_;
+  Index bytes_ = 0;
+};
+
 // What a call does that would take the pool past `most_scratch_bytes`, even without idle buffers.
 enum class OverCap : std::uint8_t { refuse, free_afterwards };
 

@@ -72,7 +72,11 @@ class Spots {
  public:
   using Place = std::array<Index, 3>;
 
-  Spots(std::uint64_t seed, bool is_thorough) : drawn_(seed), is_thorough_(is_thorough) {}
+  Spots(std::uint64_t seed, bool is_thorough, bool are_coarse = false)
+      : drawn_(seed), is_thorough_(is_thorough), are_coarse_(are_coarse) {}
+
+  // Whether they are for a kernel that rounds its operands.
+  [[nodiscard]] bool are_coarse() const { return are_coarse_; }
 
   // `few` or `many` places in an array of these sizes: corners, tails and random ones. The last
   // corner comes first, since that is where every kernel has a partial tile.
@@ -119,6 +123,7 @@ class Spots {
 
   std::uint64_t drawn_;
   bool is_thorough_;
+  bool are_coarse_;
   std::vector<Spot> all_;
 };
 

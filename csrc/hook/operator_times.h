@@ -40,7 +40,8 @@ class OperatorTimes {
   // What the adapters are to call in place of `api`.
   static const Api* in_place_of(const Api* api) {
     if (!is_on_ || api == nullptr) return api;
-    return api->is_reproducible() ? observed<true>(*api) : observed<false>(*api);
+    if (api->is_reproducible()) return observed<1>(*api);
+    return api->precision_high ? observed<2>(*api) : observed<0>(*api);
   }
 
  private:
@@ -57,7 +58,8 @@ class OperatorTimes {
   static inline thread_local std::int64_t nested_ns_ = 0;
   static inline thread_local std::size_t current_name_ = 0;  // as a hash
 
-  template <bool kReproducible>
+  // Each of the router's tables has a copy of its own.
+  template <int kWhich>
   static const Api* observed(const Api& api) {
     static const Api real = api;
     static const Api copy = [] {

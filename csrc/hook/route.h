@@ -61,6 +61,7 @@ template <class Tuned, class Previous>
 auto run_on_cpu(const Api& api, Problem& call, const Tuned& tuned, const Previous& previous) {
   Mode mode = cpu_mode(call.dtype);
   call.reproducible = mode.reproducible = api.is_reproducible();
+  call.precision_high = mode.precision_high = api.precision_high;
   const auto run_ours = [&](const Route& route) {
     return under_kernels_name(api, route, [&] { return tuned(route, mode.threads); });
   };

@@ -56,6 +56,10 @@ std::optional<std::string> Backends::with_team(const std::string& name, int thre
   return owner != nullptr ? owner->with_team(name, threads) : std::nullopt;
 }
 
+bool Backends::is_coarse(const std::string& name) const {
+  return traits(name).origin == Origin::ours && prepare(name)->is_coarse();
+}
+
 Traits Backends::traits(const std::string& name) const {
   const Backend* owner = owner_of(name);
   return owner != nullptr ? owner->traits() : Traits{};

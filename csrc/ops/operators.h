@@ -26,6 +26,8 @@ class Backends {
   // Throws std::runtime_error.
   [[nodiscard]] std::unique_ptr<Kernel> prepare(const std::string& name) const;
   [[nodiscard]] std::optional<std::string> with_team(const std::string& name, int threads) const;
+  // False for all but our own kernels, so that nothing has to be loaded.
+  [[nodiscard]] bool is_coarse(const std::string& name) const;
   // Those of PyTorch's own kernel, for a name that no backend has.
   [[nodiscard]] Traits traits(const std::string& name) const;
 

@@ -5,8 +5,13 @@
 
 namespace gt {
 
-// `Ours` is a Kernel that is made from a plan. It has `kOp`, `plan_named(name)`, `team_of(plan)`,
-// and `plans_for(problem, wish)`, which lists the likeliest first.
+// The base of a kernel that is made from a plan. That adds `kOp`, `plan_named(name)`,
+// `team_of(plan)`, and `plans_for(problem, wish)`, which lists the likeliest first.
+class PlannedKernel : public Kernel {
+ public:
+  static Rank rank_at(std::size_t place, const Problem& /*problem*/) { return rank_of(place); }
+};
+
 template <class Ours>
 class PlannedBackend final : public Backend {
   // Stores and exported files of earlier releases have `turned` for `transposed`.
@@ -24,10 +29,12 @@ class PlannedBackend final : public Backend {
     std::vector<Offer> offers;
     if (problem.op != Ours::kOp) return offers;
     for (const auto& plan : Ours::plans_for(problem, wish)) {
-      offers.push_back({name_of(plan), rank_of(offers.size())});
+      offers.push_back({name_of(plan), Ours::rank_at(offers.size(), problem)});
     }
     for (const std::string& hint : wish.hints) {
-      if (has(hint)) offers.push_back({hint, Rank::hinted});
+      const auto kernel = prepare(hint);
+      if (kernel && (!kernel->is_coarse() || kernel->supports(problem)))
+        offers.push_back({hint, Rank::hinted});
     }
     return offers;
   }

@@ -51,6 +51,7 @@ struct Api {
   // Counts a call of this operator that was just bypassed, and that PyTorch then computed. It is
   // set only in the reproducible mode.
   void (*uncovered)(const char* name);
+  bool precision_high;
 
   [[nodiscard]] bool is_reproducible() const { return uncovered != nullptr; }
 };

@@ -217,7 +217,8 @@ Audited run_audited(const CpuKernel& kernel, const Problem& call, const Mode& mo
     kernel.code->run(call, mode.threads, scratch);
     return {};
   }
-  const Spots fresh(hash_of(seed, signature), is_demanded || debt < kSlackSeconds);
+  const Spots fresh(hash_of(seed, signature), is_demanded || debt < kSlackSeconds,
+                    kernel.code->is_coarse());
   const Audited outcome = audit(kernel, call, mode, scratch, start, fresh);
   // Two threads may take one place, which only repeats an audit.
   if (is_first && outcome.is_right) place->store(Passed::mark_of(signature), kRelaxed);

@@ -54,6 +54,13 @@ std::optional<double> least_saved_seconds(const Slot& slot) {
                   seconds(slot.counts.sum(&Counts::tuned_ns)) * (*speedup - 1));
 }
 
+double gain_at_precision_high(const Slot& slot) {
+  const RuleList& rules = *slot.rules;
+  const Problem* const problem = rules.empty() ? slot.missed.load() : rules.front()->problem.get();
+  if (problem == nullptr || slot.mode.gpu >= 0 || slot.mode.reproducible) return 0;
+  return operator_of(*problem).gain_at_precision_high(*problem);
+}
+
 }  // namespace
 
 std::vector<Tally> tallies(std::size_t first, std::size_t count) {
@@ -75,7 +82,7 @@ std::vector<Tally> tallies(std::size_t first, std::size_t count) {
          slot->counts.sum(&Counts::missed_calls), seconds(slot->counts.sum(&Counts::missed_ns)),
          slot->counts.sum(&Counts::tuned_calls), seconds(slot->counts.sum(&Counts::tuned_ns)),
          seconds(slot->counts.sum(&Counts::default_ns)), least_saved_seconds(*slot),
-         last != nullptr ? last->key : "", slot->missed_cost});
+         last != nullptr ? last->key : "", slot->missed_cost, gain_at_precision_high(*slot)});
   }
   return some;
 }

@@ -25,8 +25,9 @@ struct Tally {
   double default_seconds;  // where a rule left the call to the default
   // On the calling threads, if the program has timed the winner against PyTorch's kernel.
   std::optional<double> least_saved_seconds;
-  std::string key;     // of the rule that ran last
-  double missed_cost;  // as the slot has it
+  std::string key;                // of the rule that ran last
+  double missed_cost;             // as the slot has it
+  double gain_at_precision_high;  // as Operator has it
 };
 
 // Of those among these ids that have had a call.

@@ -315,14 +315,15 @@ bool is_miss(Slot& slot, const Problem& problem) {
   return route_by(*slot.rules.load(), &slot, problem).rule == nullptr;
 }
 
-const Api& router_api(bool reproducible) {
-  static constexpr auto kWith = [](decltype(Api::uncovered) counter) {
+const Api& router_api(bool reproducible, bool precision_high) {
+  static constexpr auto kWith = [](decltype(Api::uncovered) counter, bool is_high) {
     return Api{find,          run,          launch,   begin_turn,  end_turn,  hold,
                count_default, time_default, bypassed, kernel_name, is_paused, &was_ever_paused,
-               counter};
+               counter,       is_high};
   };
-  static constexpr std::array kApis{kWith(nullptr), kWith(uncovered)};
-  return kApis[reproducible ? 1 : 0];
+  static constexpr std::array kApis{kWith(nullptr, false), kWith(uncovered, false),
+                                    kWith(nullptr, true)};
+  return kApis[reproducible ? 1 : precision_high ? 2 : 0];
 }
 
 }  // namespace gt

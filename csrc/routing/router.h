@@ -6,7 +6,7 @@
 
 namespace gt {
 
-const Api& router_api(bool reproducible = false);
+const Api& router_api(bool reproducible = false, bool precision_high = false);
 
 inline Counter uncovered_calls{0};
 // Called at most once, on the thread of that call.

@@ -20,6 +20,7 @@ Features processor_features() {
   }
   if (__builtin_cpu_supports("avx512bf16")) found |= feature::kAvx512Bf16;
   if (__builtin_cpu_supports("avx512vnni")) found |= feature::kAvx512Vnni;
+  if (__builtin_cpu_is("amd")) found |= feature::kFastAdders;
   // Older compilers know neither of these. AVX-VNNI needs no more of the system than AVX2 does.
   unsigned eax = 0;
   unsigned ebx = 0;

@@ -18,6 +18,8 @@ constexpr Features kArmI8mm = 1U << 6U;
 constexpr Features kArmBf16 = 1U << 7U;
 constexpr Features kAvxVnni = 1U << 8U;
 constexpr Features kAmx = 1U << 9U;  // we have no use for it, but it changes what we race against
+// Twice as many vector adders as multipliers, as AMD's cores have. It only orders candidates.
+constexpr Features kFastAdders = 1U << 10U;
 }  // namespace feature
 
 // Those that both the processor and the operating system support.

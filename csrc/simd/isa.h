@@ -7,6 +7,7 @@
 
 #include "simd/attention/steps.h"
 #include "simd/features.h"
+#include "simd/int16/kernel.h"
 #include "simd/microkernel.h"
 
 namespace gt {
@@ -29,7 +30,10 @@ struct Isa {
   const Isa* extends;
   const attention::Steps* attention = nullptr;  // null leaves it to the family that it extends
   const attention::PairSteps* attention_in_pairs = nullptr;
+  const int16::Kernel* int16_kernels = nullptr;  // the plain one and the crossed one
 
+  // Null if neither this family has any, nor one that it extends.
+  [[nodiscard]] const int16::Kernel* int16_kernel(bool crossed) const;
   [[nodiscard]] const attention::Steps& attention_steps() const;
   [[nodiscard]] const Conversions& conversions_for(DType dtype) const;
 };

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "simd/attention/record.h"
+#include "simd/int16/record.h"
 #include "simd/isa.h"
 #include "simd/tiles/dot.h"
 #include "simd/tiles/int4.h"
@@ -288,6 +289,13 @@ constexpr Isa family_extending(const Isa& base, const char* name, Features needs
                                const Kernels<kSize>& kernels,
                                const attention::PairSteps* attention_in_pairs = nullptr) {
   return {name, needs, kernels.all, kSize, nullptr, &base, nullptr, attention_in_pairs};
+}
+
+// The family, which then multiplies floats as 16-bit integers too, with the instructions of F.
+template <class F>
+constexpr Isa with_int16(Isa family) {
+  family.int16_kernels = kInt16Kernels<F>;
+  return family;
 }
 
 }  // namespace gt::simd

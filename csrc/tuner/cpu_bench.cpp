@@ -85,6 +85,7 @@ Finding CpuBench::check(const std::string& name, Index turn) {
   if (!reference_) reference_ = operator_of(*layout_).reference_for(on.problem());
   const std::shared_ptr<Problem> problem = operator_of(*layout_).copy(on.problem());
   reference_->prepare(*problem, call);
+  problem->precision_high = entry.kernel->is_coarse();  // which the tolerance goes by
   GuardedScratch scratch(on.flush());
   announce("verify", name, 1);
   const double start = now();

@@ -1,5 +1,4 @@
-"""Each instruction family, with the blocking and threading around it (support/kernel_check.cpp,
-support/attention_check.cpp and support/operator_check.cpp).
+"""Each instruction family, with the blocking and threading around it (the checks in support/).
 
 Most tests link the check with the object files that `make setup` left, so they run the very
 machine code that was installed. The others compile the kernels again in another way.
@@ -26,7 +25,8 @@ CSRC = ROOT / "csrc"
 REGISTRY, FEATURES = CSRC / "simd/isa.cpp", CSRC / "simd/features.cpp"
 FAMILIES = CSRC / "simd/families"
 SOFTWARE = SUPPORT / "software"
-CHECKS = {name: SUPPORT / f"{name}_check.cpp" for name in ("kernel", "attention", "operator")}
+FOR_EVERY_FAMILY = ("kernel", "attention", "operator")
+CHECKS = {name: SUPPORT / f"{name}_check.cpp" for name in (*FOR_EVERY_FAMILY, "int16")}
 SHARED = [
     *sorted(CSRC.glob("simd/*.cpp")),
     *sorted(CSRC.glob("ops/**/*.cpp")),
@@ -87,16 +87,19 @@ def built_anew(folder, families, flags=(), compiler="c++"):
 
 
 def assert_right(programs, family, cases, emulator=()):
-    for program in programs.values():
+    for program in map(programs.get, FOR_EVERY_FAMILY):
         assert run(*emulator, program, "results", family, str(cases)) == ["passed"]
     assert run(*emulator, programs["operator"], "extremes", family) == ["passed"]
     for name in ("operator", "attention"):
         assert run(*emulator, programs[name], "audit", family, str(cases)) == ["passed"]
+    if family.startswith(("avx", "wide")):
+        for check, count in ("results", cases // 4), ("audit", cases), ("special", cases // 10):
+            assert run(*emulator, programs["int16"], check, family, str(count)) == ["passed"]
 
 
 def assert_in_order(programs, family, cases, emulator=()):
     assert run(*emulator, programs["operator"], "digests", family) == ["passed"]
-    for program in programs.values():
+    for program in map(programs.get, FOR_EVERY_FAMILY):
         assert run(*emulator, program, "order", family, str(cases)) == ["passed"]
 
 
@@ -198,6 +201,8 @@ def test_a_family_with_its_instructions_in_software(in_software, family):
     [
         ("avxvnni", "vpdpbusd(s, a, b)", "_mm256_dpbusd_avx_epi32(s, a, b)"),
         ("avx512vnni", "vpdpbusd(s, a, b)", "_mm512_dpbusd_epi32(s, a, b)"),
+        ("avxvnni", "vpdpwssd(s, a, b)", "_mm256_dpwssd_avx_epi32(s, a, b)"),
+        ("avx512vnni", "vpdpwssd(s, a, b)", "_mm512_dpwssd_epi32(s, a, b)"),
         ("avx512bf16", "vdpbf16ps(s, a, b)", "_mm512_dpbf16_ps(s, (__m512bh)a, (__m512bh)b)"),
     ],
 )

@@ -100,7 +100,7 @@ inline void check_audit(const Problem& layout, const std::function<void(Problem&
     std::fesetround(pick({FE_TONEAREST, FE_TONEAREST, FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO}));
     if (pick({false, true})) flush_denormals();
   };
-  Spots spots(random_bits(), true);
+  Spots spots(random_bits(), true, call->precision_high);
   enter_any_mode();
   op.add_spots(*call, spots);
   enter_any_mode();

@@ -55,6 +55,7 @@ def give_winners(choose):
     for miss in (miss_of(tally) for tally in tallies() if tally.untuned):
         native = native_of(miss.problem)
         native.reproducible = miss.mode.reproducible
+        native.precision_high = miss.mode.precision_high
         winner = choose(_native.candidate_names(native, 2, libraries_of({}), []))
         rules.append(Rule(str(next(keys)), miss.problem, miss.mode, winner, 2, *[miss.bucket] * 2))
     table.update(rules, {}, reset=True)

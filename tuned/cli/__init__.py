@@ -2,6 +2,7 @@
 of the package. Data goes to stdout; progress, logs and errors go to stderr."""
 
 import io
+import itertools
 import os
 import sys
 from typing import Any
@@ -54,11 +55,15 @@ def _dispatch(words: list[str]) -> None:
         sys.exit(0)
     if words[:1] == ["run"] and "--" in words[:-1]:
         flags, command = words[1 : words.index("--")], words[words.index("--") + 1 :]
+        given: dict[str, Any] = {}
+        if ("--precision", "high") in itertools.pairwise(flags):
+            at = flags.index("--precision")
+            _, given["precision"] = flags.pop(at), flags.pop(at)
         if _RUN_FLAGS.keys() >= set(flags):
             from tuned.cli.run import carry_out
             from tuned.cli.run.options import Options
 
-            given: dict[str, Any] = {_RUN_FLAGS[flag]: True for flag in flags}
+            given |= {_RUN_FLAGS[flag]: True for flag in flags}
             sys.exit(carry_out(command, Options(**given)))
     __getattr__("app")(prog_name="gemm-tuned")
 

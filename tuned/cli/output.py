@@ -14,10 +14,17 @@ from rich.text import Text
 
 from tuned import life
 from tuned.buckets import named, spelled
+from tuned.precision import Precision
 from tuned.results import DEFAULT, Result, Span
 from tuned.units import duration
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
+PrecisionOption = Annotated[
+    Precision,
+    typer.Option(
+        case_sensitive=False, help="With high, the CPU may multiply faster, at about TF32's error."
+    ),
+]
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PIPE_WIDTH = 200
@@ -113,6 +120,7 @@ def _notes_on(result: Result) -> list[str]:
     is_partial = result.winner != DEFAULT and (covers.low, covers.high) != (bucket.low, bucket.high)
     notes = {
         "reproducible: over the plain kernel": result.is_reproducible,
+        "precision high": result.mode and result.mode.precision_high,
         life.caveat_of(result): not life.is_final(result),
         f"{result.host_speedup or 0:.2f}x on the host": result.host_speedup,
         f"only {spelled(covers)}": is_partial,

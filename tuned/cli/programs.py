@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tuned.cli.output import JsonFlag, answer
+from tuned.cli.output import JsonFlag, PrecisionOption, answer
 from tuned.cli.run import carry_out
 from tuned.cli.run.options import Options, thread_counts
 from tuned.machine import paths
@@ -39,6 +39,7 @@ def run(
     reproducible: Annotated[
         bool, _flag("--reproducible", "Give the same bits at any batch size and thread count.")
     ] = False,
+    precision: PrecisionOption = "highest",
     audit: Annotated[
         bool, _flag("--audit", "Check every tuned call's output, not a sample of them.")
     ] = False,
@@ -52,7 +53,9 @@ def run(
     """Run a Python program, unchanged, with the hook on. The summary goes to stderr."""
     counts = () if threads is None else thread_counts(threads)
     flags = quiet, as_json, tune, freeze, reproducible, audit, require, by_exec
-    raise typer.Exit(carry_out(command, Options(results, *flags, threads=counts)))
+    raise typer.Exit(
+        carry_out(command, Options(results, *flags, threads=counts, precision=precision))
+    )
 
 
 @commands.command()

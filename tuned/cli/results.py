@@ -224,12 +224,15 @@ def explain(
     device: tune.DeviceName = "cpu",
     threads: tune.Threads = 0,
     reproducible: tune.Reproducible = False,
+    precision: output.PrecisionOption = "highest",
     as_json: JsonFlag = False,
 ) -> None:
     """Say which kernel a shape gets and why, or why it has none and what to do."""
     asked = _subject(subject, defaults)
     with Client(timeout=WORKER_START_S) as client:
-        told = client.explain(asked, device=device, threads=threads, reproducible=reproducible)
+        told = client.explain(
+            asked, device=device, threads=threads, reproducible=reproducible, precision=precision
+        )
     if as_json:
         print_json(told)
         return

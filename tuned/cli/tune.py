@@ -115,6 +115,7 @@ def tune(
     device: DeviceName = "cpu",
     threads: Threads = 0,
     reproducible: Reproducible = False,
+    precision: output.PrecisionOption = "highest",
     priority: Annotated[int, typer.Option(min=-1000, max=1000, help="Higher goes first.")] = 0,
     force: Annotated[bool, typer.Option("--force", help="Ignore stored results.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the problems.")] = False,
@@ -137,6 +138,7 @@ def tune(
             device=device,
             threads=threads,
             reproducible=reproducible,
+            precision=precision,
             priority=priority,
             force=force,
         )

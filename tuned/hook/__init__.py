@@ -17,6 +17,7 @@ from tuned.hook.statistics import Stats
 from tuned.hook.under_run import notes
 from tuned.hook.warn import warn_once
 from tuned.machine import switches
+from tuned.precision import Precision, is_precision_high
 
 if TYPE_CHECKING:
     from tuned.hook.session import Session
@@ -61,6 +62,7 @@ def enable(
     results: str | os.PathLike[str] | None = None,
     start_daemon: bool = True,
     reproducible: bool | None = None,
+    precision: Precision | None = None,
 ) -> bool:
     """Makes this process's matrix multiplies use tuned kernels, and reports the untuned ones.
 
@@ -69,23 +71,29 @@ def enable(
     and raises for a `results` file that cannot be read.
 
     With `reproducible`, a row's bits on the CPU depend neither on the batch, nor on the threads,
-    nor on tuning, and TunedError is raised if that cannot be had. Unless it is given, the mode
-    stays as it is until `disable`.
+    nor on tuning, and TunedError is raised if that cannot be had.
+
+    With `precision="high"`, large multiplies on the CPU may round their operands to 16-bit
+    integers, for more speed at about TF32's error. "highest" is the usual precision.
+
+    The two do not go together. Unless it is given, each stays as it is until `disable`.
     """
     global _is_building, _unavailable
     with _starting:
-        _is_building = False
         if reproducible is None:
             is_asked_for = bool(os.environ.get("GEMM_TUNED_RUN_REPRODUCIBLE"))
             reproducible = is_asked_for or bool(_session and _session.is_reproducible)
+        is_high = is_precision_high(_precision() if precision is None else precision, reproducible)
+        _is_building = False
         if switches.is_disabled():
             return _stay_stock(reproducible)
         if not reproducible:
             return _guarded(
-                lambda session: session.enable(results, start_daemon, False), results is not None
+                lambda session: session.enable(results, start_daemon, False, is_high),
+                results is not None,
             )
         try:
-            _the_session().enable(results, start_daemon, True)
+            _the_session().enable(results, start_daemon, True, False)
         except BadInput:
             raise
         except (TunedError, OSError) as error:
@@ -94,6 +102,18 @@ def enable(
             ) from error
         _unavailable = False
         return True
+
+
+def _precision() -> Precision:
+    """The one in use, or else the one that `run` has asked for."""
+    if _session and _session.is_active:
+        return "high" if _session.is_precision_high else "highest"
+    return "high" if os.environ.get("GEMM_TUNED_RUN_PRECISION") == "high" else "highest"
+
+
+def _enable_lazily(session: "Session") -> None:
+    is_high = _precision() == "high"
+    session.enable(None, True, in_order=False, precision_high=is_high, may_lie_dormant=True)
 
 
 def _stay_stock(reproducible: bool) -> bool:
@@ -144,7 +164,7 @@ def _enable_beside() -> None:
         from tuned.hook.binary import build
 
         if build.exists():
-            session.enable(None, start_daemon=True, in_order=False, may_lie_dormant=True)
+            _enable_lazily(session)
         elif not _is_building:
             _is_building = True
             session.expect_hook()
@@ -165,7 +185,7 @@ def _enable_or_raise(results: str | None) -> None:
         session = _the_session()
         if results is None:
             required.reach_daemon(cpu_environment())
-        session.enable(results, start_daemon=True, in_order=session.is_reproducible)
+        session.enable(results, True, session.is_reproducible, _precision() == "high")
     if session.pinned:
         session.pinned.check_use()
         required.watch(session.stats)
@@ -180,7 +200,7 @@ def _await_build() -> None:
         global _is_building
         try:
             if next(builds):
-                session.enable(None, start_daemon=True, in_order=False, may_lie_dormant=True)
+                _enable_lazily(session)
                 _is_building = False
         except Exception:
             _is_building = False

@@ -3,8 +3,6 @@
 import atexit
 import contextlib
 import ctypes
-import functools
-import math
 import os
 import threading
 import time
@@ -14,6 +12,7 @@ from typing import TYPE_CHECKING
 from tuned.connection import unsent
 from tuned.errors import BadInput, TunedError
 from tuned.hook import audit, checkpoints, reproducible, threads
+from tuned.hook.advice import advice_for
 from tuned.hook.attachment import Attachment
 from tuned.hook.binary import build, library
 from tuned.hook.exchange import EAGER_S, Exchange, unevenly
@@ -24,7 +23,7 @@ from tuned.hook.under_run import notes
 from tuned.hook.under_run.dormant import Dormancy
 from tuned.hook.under_run.reporter import Reporter
 from tuned.hook.warn import carrying_on
-from tuned.machine import cgroups, host, paths
+from tuned.machine import host, paths
 from tuned.native import gpus
 from tuned.native.bridge import _native, problem_of
 
@@ -48,16 +47,6 @@ _LONGEST_LOOK_S = 60
 _OMP_PAUSE_SOFT = 1
 
 
-@functools.cache
-def _advice_on_threads(threads: int) -> list[str]:
-    if (quota := cgroups.own().cores()) is None or threads <= math.ceil(quota):
-        return []
-    return [
-        f"the program has {threads} threads, and its CPU quota is {quota:g} cores, so they are "
-        f"often stopped: set OMP_NUM_THREADS={math.ceil(quota)}, or raise the quota"
-    ]
-
-
 class Session:
     def __init__(self) -> None:
         self._hook: ctypes.CDLL | None = None
@@ -74,7 +63,7 @@ class Session:
         self._attachment = Attachment(self._amd, self.stats, self._mismatch)
         self._may_start = True
         self._dormancy: Dormancy | None = None
-        self.is_reproducible = False
+        self.is_reproducible = self.is_precision_high = False
         self._make_locks()
         self._daemon_up = False
         # GNU OpenMP's threads do not survive a fork, and a child that uses them hangs. Ending them
@@ -90,6 +79,10 @@ class Session:
     @property
     def has_hook(self) -> bool:
         return self._hook is not None
+
+    @property
+    def is_active(self) -> bool:
+        return self._attachment.state == "active"
 
     @property
     def pinned(self) -> "Pinned | None":
@@ -108,6 +101,7 @@ class Session:
         results: str | os.PathLike[str] | None,
         start_daemon: bool,
         in_order: bool,
+        precision_high: bool,
         may_lie_dormant: bool = False,
     ) -> None:
         if results is None and self._pinned is None:  # even without a hook, so that `ps` shows that
@@ -130,7 +124,8 @@ class Session:
         elif not may_lie_dormant:
             self._dormancy = None
         self._attachment.set_reproducible(in_order)
-        library.activate(self._hook, _native.router_api(in_order))
+        library.activate(self._hook, _native.router_api(in_order, precision_high))
+        self.is_precision_high = precision_high
         self.is_reproducible, self._attachment.state = in_order, "active"
 
     def give_up(self) -> None:
@@ -141,6 +136,7 @@ class Session:
     def disable(self) -> None:
         self._look_for_overrides()
         self.is_reproducible, self._attachment.state = False, "disabled"
+        self.is_precision_high = False
         if self._hook:
             with contextlib.suppress(TunedError):  # it could not be installed, and so is off
                 library.activate(self._hook, None)
@@ -336,6 +332,7 @@ class Session:
         to_come = [t for t in shapes if (t.untuned or t.on_trial) and not self._pinned]
         audited = audit.totals()
         saving, began = ledger.saving(), host.process_began()
+        elapsed_s = time.clock_gettime(time.CLOCK_BOOTTIME) - began
         return Stats(
             tuned_calls=sum(t.tuned_calls for t in shapes),
             default_calls=sum(bypassed),
@@ -350,14 +347,14 @@ class Session:
             began=began,
             untuned=untuned,
             mismatch=self._mismatch(),
-            elapsed_s=time.clock_gettime(time.CLOCK_BOOTTIME) - began,
+            elapsed_s=elapsed_s,
             trial_s=_native.trial_seconds(),
             on_trial=sum(not t.untuned for t in to_come),
             to_come_s=sum(t.missed_seconds + t.default_seconds for t in to_come),
             uncovered_calls=_native.uncovered_calls(),
             pinned=self._pinned is not None,
             unfit=self._pinned.unfit() if self._pinned else [],
-            advice=[*_advice_on_threads(max((t.mode.threads for t in shapes), default=0))],
+            advice=advice_for(shapes, saving.covered_s / elapsed_s),
             audited_calls=audited.calls,
             audit_s=audited.seconds,
             largest_error=audited.largest_error,

@@ -79,7 +79,7 @@ class Stats(msgspec.Struct, frozen=True):
     unfinished: int = 0
     """In a summary: the processes that did not exit normally, whose last calls may be missing."""
     advice: list[str] = []
-    """What slows the program down, apart from its kernels."""
+    """What slows the program down, apart from its kernels, and what else it could gain from."""
 
     @classmethod
     def total(cls, parts: Sequence["Stats"]) -> "Stats":

@@ -58,8 +58,13 @@ def exact_problem_of(call: _native.Problem) -> Problem:
 
 
 def cpu_mode_of(mode: _native.Mode) -> Mode:
-    threads, onednn = mode.threads, mode.onednn
-    return Mode(threads, PRECISIONS[mode.precision], onednn, reproducible=mode.reproducible)
+    return Mode(
+        mode.threads,
+        PRECISIONS[mode.precision],
+        mode.onednn,
+        reproducible=mode.reproducible,
+        precision_high=mode.precision_high,
+    )
 
 
 def native_span(problem: Problem, span: Span) -> _native.Span:

@@ -34,6 +34,7 @@ _PROVISIONAL_MARGIN = 1.5
 def _native_for(order: Tune | Check, problem: Problem) -> _native.Problem:
     native = native_of(problem)
     native.reproducible = order.mode.reproducible
+    native.precision_high = order.mode.precision_high
     return native
 
 
@@ -102,10 +103,16 @@ class CpuVerifier(Tuner):
     def _untimed(self, order: Tune) -> Result:
         """The first hint, then the planner's best guesses. None of them has run yet."""
         bench = self.bench(order, order.problem, 0)
-        hints = [name for name in order.hints if bench.origin(name) == _native.Origin.ours]
         planned = _native.candidate_names(
             _native_for(order, order.problem), self.threads_for(order), [], []
         )
+        # A neighbour may have been tuned for the other precision.
+        hints = [
+            name
+            for name in order.hints
+            if bench.origin(name) == _native.Origin.ours
+            and _native.is_coarse(name) == any(map(_native.is_coarse, planned[:1]))
+        ]
         excluded = {candidate.name for candidate in order.excluded}
         names = [name for name in dict.fromkeys((*hints[:1], *planned)) if name not in excluded]
         is_large = largest_of(order.problem, order.bucket).flops > _LARGE_FLOPS

@@ -3,6 +3,7 @@
 
 #include "ops/attention/attend.h"
 #include "ops/attention/description.h"
+#include "ops/gemm/int16/multiply.h"
 #include "ops/order.h"
 #include "ops/planned.h"
 
@@ -52,7 +53,26 @@ Plans in_float32(const Attention& call) {
   return plans;
 }
 
-class Attending final : public Kernel {
+// The best float32 plan keeps a place among the first two.
+void add_int16(const Attention& call, Plans& plans) {
+  constexpr Index kFewestRows = 24;
+  constexpr Index kManyRows = 100;  // and keys, which pay for packing each other
+  const Index rows = call.queries * call.group_size();
+  if (!attention::can_use_int16(best_isa(), call) || rows < kFewestRows) return;
+  const int16::Kernel& kernel = *best_isa().int16_kernel(false);
+  const auto plan = [&](int queries, int keys, bool is_likelier) {
+    return attention::Plan{
+        true, kernel.cols / kernel.lanes,           queries, keys, 128, true, false, 0,
+        true, is_likelier == int16::crosses_first()};
+  };
+  const bool is_likely =
+      std::min(rows, call.keys) >= kManyRows && kernel.gain > 1 && !plans.front().pairs;
+  plans.insert(plans.begin() + (is_likely ? 0 : 1), plan(384, 128, true));
+  plans.insert(plans.begin() + 2,
+               {plan(384, 128, false), plan(768, 128, true), plan(384, 64, true)});
+}
+
+class Attending final : public PlannedKernel {
  public:
   static constexpr Op kOp = Op::attention;
   static constexpr auto plan_named = attention::plan_named;
@@ -68,15 +88,18 @@ class Attending final : public Kernel {
       if (has_pairs && plan.by_lanes) plans.emplace_back(plan).pairs = true;
       plans.push_back(plan);
     }
+    add_int16(call, plans);
     return plans;
   }
 
   explicit Attending(const attention::Plan& plan) : plan_(plan) {}
+  [[nodiscard]] bool is_coarse() const override { return plan_.in_int16; }
   [[nodiscard]] bool supports(const Problem& problem) const override {
     if (problem.op != kOp) return false;
     const Attention& call = as<Attention>(problem);
     return std::min({call.batch, call.queries, call.keys, call.head_size}) > 0 &&
-           attention::fits_scratch(call);
+           attention::fits_scratch(call) &&
+           (!plan_.in_int16 || attention::can_use_int16(best_isa(), call));
   }
   void run(const Problem& problem, int threads, Scratch& scratch) const override {
     if (!attention::attend(best_isa(), plan_, as<Attention>(problem), threads, scratch)) {

@@ -76,7 +76,8 @@ class RowBlock {
       const Index end = std::min(keys.end(), end_of_keys(panel.rows));
       Index middle = half > 0 ? std::max(end_of_keys({panel.rows.first, half}), keys.first) : end;
       middle += (middle - keys.first) % 2;  // a pair of keys stays together
-      if (end - middle < layout_.lanes || call_.reproducible) middle = end;
+      if (end - middle < layout_.lanes || call_.reproducible || layout_.in_int16 != nullptr)
+        middle = end;
       if (middle > keys.first) body(panel, Range{keys.first, middle - keys.first});
       if (middle == end) return;
       body(Panel{{panel.rows.first + half, panel.rows.count - half},

@@ -24,7 +24,8 @@ class AttentionOperator final : public OperatorFor<Attention> {
     Key& key = bucket.key;
     key.rest = mode.threads;
     for (const Index heads : {call.heads, call.kv_heads}) key.add(heads - 1, kMostHeads);
-    for (const bool flag : {call.causal, call.backward, mode.onednn, mode.reproducible})
+    for (const bool flag :
+         {call.causal, call.backward, mode.onednn, mode.reproducible, mode.precision_high})
       key.add(flag, 2);
     key.add(call.masking, 4);
     key.add(call.dtype, 4);

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "ops/attention/block.h"
+#include "ops/attention/int16.h"
 #include "ops/attention/streams.h"
 
 namespace gt::attention {
@@ -42,7 +43,12 @@ class Outputs {
         room_(round_up(layout.block_rows, layout.lanes)),
         block_(layout, arena),
         softmax_{arena.take<float>(room_), arena.take<float>(room_), arena.take<float>(room_)},
-        sums_(arena.take<float>(room_ * layout.padded)) {}
+        sums_(arena.take<float>(room_ * layout.padded + spare_sums())) {}
+
+  [[nodiscard]] Index spare_sums() const {
+    const int16::Kernel* const kernel = layout_.in_int16;
+    return kernel != nullptr ? Index{kernel->rows} * kernel->cols : 0;
+  }
 
   void begin(const Task& task) {
     block_.select(task.group, task.block);
@@ -78,6 +84,7 @@ class Forward : Outputs {
         operand_(layout.on(call_.dtype)),
         floats_(layout.on(DType::float32)),
         lookahead_(layout, arena),
+        in_int16_(layout, arena),
         queries_(arena.take<float>(room_ * layout.padded)),
         keys_{arena.take<float>(widened_size()), layout.padded},
         values_{arena.take<float>(widened_size()), layout.padded},
@@ -100,22 +107,25 @@ class Forward : Outputs {
         operand_.load_transposed(block_.rows_in(call_.query, panel.rows),
                                  pairs != nullptr ? 1 : scale, false, panel.in(queries_));
         if (pairs != nullptr) pairs->pair_rows(panel.in(queries_), call_.head_size, panel.vectors);
+        if (layout_.in_int16 != nullptr)
+          is_scaled_ &= in_int16_.pack_queries(panel, panel.in(queries_));
       });
     } else {
       operand_.load(block_.rows_in(call_.query, all), scale, false, {queries_, layout_.padded});
     }
-    std::fill_n(sums_, by_lanes ? room_ * call_.head_size : all.count * layout_.padded, 0);
+    std::fill_n(sums_,
+                by_lanes ? room_ * call_.head_size + spare_sums() : all.count * layout_.padded, 0);
 
     bool has_skipped = false;
     const Index end = std::min(task.keys.end(), block_.end_of_keys(all));
-    for (Index first = task.keys.first; first < end; first += layout_.block_keys) {
+    for (Index first = task.keys.first; first < end && is_scaled_; first += layout_.block_keys) {
       const Range keys{first, std::min(layout_.block_keys, end - first)};
       if (by_lanes) look_ahead(task, keys, end, next);
       if (by_lanes ? take_by_lanes(keys) : take_by_rows(keys)) continue;
       has_skipped = true;
       if (!block_.are_tame(keys)) return false;
     }
-    if (has_skipped && !block_.is_tame(call_.query, all)) return false;
+    if (!is_scaled_ || (has_skipped && !block_.is_tame(call_.query, all))) return false;
 
     if (!by_lanes) return deliver(index, &TypedSteps::store, {sums_, layout_.padded}, all);
     bool is_finite = true;
@@ -139,7 +149,7 @@ class Forward : Outputs {
                             {then.keys.first, std::min(layout_.block_keys, then.keys.count)});
       }
     }
-    ahead_ = lookahead_.start(2, block_.all(), keys);
+    ahead_ = lookahead_.start(layout_.in_int16 != nullptr ? 1 : 2, block_.all(), keys);
   }
 
   [[nodiscard]] bool reads_in_place() const {
@@ -147,10 +157,15 @@ class Forward : Outputs {
   }
 
   [[nodiscard]] Index widened_size() const {
-    return reads_in_place() ? 0 : layout_.block_keys * layout_.padded;
+    return reads_in_place() || layout_.in_int16 != nullptr ? 0
+                                                           : layout_.block_keys * layout_.padded;
   }
 
   void widen(Range keys) {
+    if (layout_.in_int16 != nullptr) {
+      is_scaled_ &= in_int16_.pack_keys(block_, keys);
+      return;
+    }
     operand_.load(block_.keys_in(call_.value, keys), 1, false, values_);
     const Rows from = block_.keys_in(call_.key, keys);
     if (layout_.pairs == nullptr) return operand_.load(from, 1, false, keys_);
@@ -175,6 +190,7 @@ class Forward : Outputs {
       is_whole &= sight != Sight::hidden;
       if (sight == Sight::hidden) return;
       if (!std::exchange(is_widened, true)) widen(block);
+      if (layout_.in_int16 != nullptr) return take_in_int16(panel, keys, sight);
       const Index from = keys.first - block.first;
       const Floats scores{scores_, panel.vectors * layout_.lanes};
       const Softmax softmax = softmax_from(panel.rows.first);
@@ -198,6 +214,15 @@ class Forward : Outputs {
               width, ahead_);
     });
     return is_whole;
+  }
+
+  void take_in_int16(const Panel& panel, Range keys, Sight sight) {
+    if (!is_scaled_) return;
+    const Softmax softmax = softmax_from(panel.rows.first);
+    const Floats scores = in_int16_.scores_of(panel, keys.count, ahead_);
+    block_.restrict(scores, panel, keys, sight);
+    layout_.steps.weigh_transposed(scores, keys.count, panel.vectors, softmax);
+    in_int16_.add_values(panel, keys.count, softmax.keep, panel.in(sums_), ahead_);
   }
 
   bool take_by_rows(Range keys) {
@@ -266,6 +291,8 @@ class Forward : Outputs {
   const TypedSteps& operand_;
   const TypedSteps& floats_;
   Lookahead lookahead_;
+  Int16Products in_int16_;
+  bool is_scaled_ = true;  // all that has been packed for those
   Prefetcher ahead_{};
   float* queries_;  // times the scale
   Floats keys_, values_;

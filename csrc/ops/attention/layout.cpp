@@ -25,6 +25,14 @@ Plan in_order(Plan plan) {
   return plan;
 }
 
+Plan fitted_to(const int16::Kernel& kernel, Plan plan) {
+  plan.by_lanes = true;
+  plan.pairs = false;
+  plan.width = kernel.cols / kernel.lanes;
+  plan.keys = std::min<int>(plan.keys, int16::kMostKeys);
+  return plan;
+}
+
 }  // namespace
 
 float* take_partials(Scratch& scratch, Index count) {
@@ -45,7 +53,11 @@ Index workers_for(double cycles, int threads) {
 Layout::Layout(const Isa& isa, const Plan& given, const Attention& call, int threads)
     : call(call),
       steps(isa.attention_steps()),
-      plan(call.reproducible ? in_order(given) : given),
+      in_int16(given.in_int16 && can_use_int16(isa, call) ? isa.int16_kernel(given.crossed)
+                                                          : nullptr),
+      plan(call.reproducible     ? in_order(given)
+           : in_int16 != nullptr ? fitted_to(*in_int16, given)
+                                 : given),
       pairs(plan.pairs && plan.by_lanes && call.dtype == DType::bfloat16 ? isa.attention_in_pairs
                                                                          : nullptr),
       lanes(steps.lanes),
@@ -53,7 +65,9 @@ Layout::Layout(const Isa& isa, const Plan& given, const Attention& call, int thr
       groups(call.batch * call.kv_heads),
       rows(call.queries * call.group_size()),
       keys(call.causal ? std::min(call.queries, call.keys) : call.keys),
-      block_keys(call.reproducible ? kKeysInOrder : even_block(keys, plan.keys, lanes)) {
+      block_keys(call.reproducible
+                     ? kKeysInOrder
+                     : even_block(keys, plan.keys, in_int16 != nullptr ? 2 * lanes : lanes)) {
   const auto bytes = static_cast<double>(groups * call.head_size) *
                      static_cast<double>(2 * (rows + keys) * size_of(call.dtype));
   if (plan.threads > 0) threads = std::min(threads, plan.threads);

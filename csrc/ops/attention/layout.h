@@ -22,6 +22,7 @@ struct Layout {
 
   const Attention& call;
   const Steps& steps;
+  const int16::Kernel* in_int16;  // null unless it is used
   Plan plan;
   const PairSteps* pairs;  // null unless they are used
   Index lanes;
@@ -50,24 +51,6 @@ void add_parts(const Layout& layout, const float* weights, const float* first, I
 
 // How many threads so many cycles of work are worth.
 Index workers_for(double cycles, int threads);
-
-// Hands out consecutive pieces of memory. With none to start from, it only counts them.
-class Arena {
- public:
-  explicit Arena(void* start = nullptr) : start_(static_cast<char*>(start)) {}
-
-  template <class T>
-  T* take(Index count) {
-    const Index at = bytes_;
-    bytes_ += round_up(count * Index{sizeof(T)}, kCacheLine);
-    return start_ != nullptr ? reinterpret_cast<T*>(start_ + at) : nullptr;
-  }
-  [[nodiscard]] Index bytes() const { return bytes_; }
-
- private:
-  char* start_;
-  Index bytes_ = 0;
-};
 
 // Runs tasks 0 to count - 1, and says whether all returned true. Each thread has a
 // `Worker(layout, arena, shared)` with `run(task, likely_next)`.

@@ -1,5 +1,5 @@
 // The parameters of our attention. A plan's name spells all of them, and every plan computes every
-// call, forward and backward.
+// call, forward and backward. But those in 16-bit integers only go forward.
 //
 // On Zen 3, reading float32 keys in place and prefetching a cache by hand made no measurable
 // difference, so no plan offers them.
@@ -19,6 +19,8 @@ struct Plan {
   bool prefetch = true;  // the next block; rows leave that to the processor
   bool pairs = false;    // going forward, by lanes, multiply bfloat16 in pairs if the processor can
   int threads = 0;       // at most this many; 0 is all of torch's
+  bool in_int16 = false;  // by lanes, and with the width of that kernel
+  bool crossed = false;   // which of the two
 };
 
 std::string name_of(const Plan& plan);

@@ -17,6 +17,7 @@
 #include "common/memory.h"
 #include "common/numbers.h"
 #include "ops/attention/description.h"
+#include "ops/gemm/int16/bound.h"
 #include "ops/sums.h"
 
 namespace gt {
@@ -54,7 +55,7 @@ struct Wanted {
   }
 
   template <class T>
-  [[nodiscard]] Finding compare(const Attention& call) const {
+  [[nodiscard]] Finding compare(const Attention& call, float more_slack) const {
     float relative = 0x1p-22F;
     if (size_of(dtype) == 2) relative += dtype == DType::bfloat16 ? 0x1p-8F : 0x1p-11F;
     const float least = dtype == DType::float16 ? 0x1p-24F : 1e-25F;
@@ -63,7 +64,8 @@ struct Wanted {
       const T* found = row_of<T>(call.*operand, at / rows / heads, at / rows % heads, at % rows);
       for (Index p = 0; p < cols; ++p) {
         const float wanted = values[at * cols + p];
-        const float allowed = slack[at] + relative * std::abs(wanted) + least;
+        const float allowed =
+            slack[at] + (slack[at] > 0 ? more_slack : 0) + relative * std::abs(wanted) + least;
         if (std::abs(widen(found[p]) - wanted) <= allowed || std::abs(wanted) > largest) continue;
         std::ostringstream text;
         text << name << "[" << at / rows / heads << ", " << at / rows % heads << ", " << at % rows
@@ -114,14 +116,25 @@ class Case {
 
   [[nodiscard]] Finding check(const Attention& call) const {
     for (const Wanted& each : wanted_) {
-      const Finding finding =
-          with_type(each.dtype, [&](auto type) { return each.compare<decltype(type)>(call); });
+      const Finding finding = with_type(each.dtype, [&](auto type) {
+        return each.compare<decltype(type)>(call, call.precision_high ? error_of_int16() : 0);
+      });
       if (!finding.ok()) return finding;
     }
     return {};
   }
 
  private:
+  // Eight times the spread of a score's error, and of what rounding weights and values adds.
+  [[nodiscard]] float error_of_int16() const {
+    const auto size = static_cast<double>(call_.head_size);
+    const double of_score =
+        call_.scale * int16::usual_step(call_.head_size, false) * std::sqrt(size / 18);
+    const auto keys = static_cast<double>(std::min(call_.keys, int16::kMostKeys));
+    return static_cast<float>(8 * (of_score + std::sqrt(keys / 36) / int16::kLargestElement) +
+                              1 / int16::kLargestValue);
+  }
+
   void fill_mask(const Guarded& memory, Index stride) {
     with_type(call_.mask_dtype, [&](auto type) {
       using T = decltype(type);

@@ -4,6 +4,7 @@
 // A score's error becomes a relative error of its weight. Each weight may also be off by what the
 // exponential and the rescaling of sums add, and one far below the highest may count as zero.
 #include "ops/attention/description.h"
+#include "ops/gemm/int16/bound.h"
 
 namespace gt {
 namespace {
@@ -53,6 +54,10 @@ class Rows {
       total.value += factor.value;
       total.error += factor.error;
       add(sums, factor, value, 1);
+      if (spots_.are_coarse()) {
+        const double error = (factor.value + factor.error) * error_of_weighing(value);
+        for (Estimate& sum : sums) sum.error += error;
+      }
       for (const Index p : columns_)
         largest_value = std::max<double>(largest_value, std::abs(widen(value[p])));
     }
@@ -115,6 +120,24 @@ class Rows {
     estimate = {estimate.value * by, estimate.size * by, estimate.error * by};
   }
 
+  // In 16-bit integers, for each unit of weight: a step of the value's own, and one of each weight
+  // in its block.
+  [[nodiscard]] double error_of_weighing(const T* value) const {
+    double size = 0;
+    for (Index p = 0; p < call_.head_size; ++p) {
+      const double each = std::abs(widen(value[p]));
+      if (!(each <= size)) size = each;
+    }
+    const auto keys = static_cast<double>(std::min(call_.keys, int16::kMostKeys));
+    return 1.01 * size * (1 / int16::kLargestValue + keys / int16::kLargestElement);
+  }
+
+  [[nodiscard]] double error_of_int16(const T* a, const T* b) const {
+    int16::Bound bound(call_.head_size);
+    for (Index p = 0; p < call_.head_size; ++p) bound.add(widen(a[p]), widen(b[p]));
+    return bound.error();
+  }
+
   // Of two rows, times `factor`.
   [[nodiscard]] Estimate dot(const T* a, const T* b, double factor) const {
     double sum = 0;
@@ -132,7 +155,8 @@ class Rows {
     const double held = size + elements + static_cast<double>(count);
     if (!((1 + std::abs(factor)) * held < kIn.huge)) return kUnknown;
     size *= std::abs(factor);
-    return {factor * sum, size, dot_error_ * size + tiny_ * held};
+    const double of_int16 = spots_.are_coarse() ? std::abs(factor) * error_of_int16(a, b) : 0;
+    return {factor * sum, size, dot_error_ * size + tiny_ * held + of_int16};
   }
 
   // Its value is minus infinity for a key that the mask hides.

@@ -11,7 +11,7 @@ constexpr std::size_t kPlansForEachCut = 8;
 // Packing the weight again for each slab costs about as much as multiplying this many pixels.
 constexpr Index kFewPixels = 128;
 
-class Convolving final : public Kernel {
+class Convolving final : public PlannedKernel {
  public:
   static constexpr Op kOp = Op::conv;
   static constexpr auto plan_named = conv::plan_named;

@@ -21,7 +21,7 @@ class ConvOperator final : public OperatorFor<Conv> {
       key.add(window.dilation - 1, kLargestDilation);
     }
     for (const bool flag : {call.dims == 2, call.has_bias, call.input_last, call.weight_last,
-                            mode.onednn, mode.reproducible}) {
+                            mode.onednn, mode.reproducible, mode.precision_high}) {
       key.add(flag, 2);
     }
     key.add(call.dtype, 4);

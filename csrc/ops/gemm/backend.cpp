@@ -24,7 +24,7 @@ bool is_finite(const Gemm& gemm) {
   });
 }
 
-class Multiplying final : public Kernel {
+class Multiplying final : public PlannedKernel {
  public:
   static constexpr Op kOp = Op::gemm;
   static constexpr auto plan_named = gt::plan_named;

@@ -74,7 +74,8 @@ inline Index gpu_key(const Gemm& gemm, const Mode& mode) {
     }
   }
   key.rest = mode.threads;
-  for (const bool flag : {exact, gemm.beta != 0, mode.onednn, mode.reproducible, gemm.is_mv})
+  for (const bool flag :
+       {exact, gemm.beta != 0, mode.onednn, mode.reproducible, mode.precision_high, gemm.is_mv})
     key.add(flag, 2);
   for (const Index layout : {*a, *b, *d}) key.add(layout, 4);
   key.add(gemm.dtype, 16);

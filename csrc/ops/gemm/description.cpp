@@ -4,6 +4,7 @@
 
 #include "ops/gemm/blas.h"
 #include "ops/gemm/buckets.h"
+#include "ops/gemm/int16/multiply.h"
 #include "ops/gemm/multiply.h"
 #include "ops/gemm/reference.h"
 
@@ -100,6 +101,12 @@ class GemmOperator final : public OperatorFor<Gemm> {
     return 3e-6 + size * (gemm.flops() / (aligned ? 1e15 : 2.5e14) + elements / 2e12);
   }
 
+  [[nodiscard]] double gain_at_precision_high(const Problem& call) const override {
+    Gemm gemm = as<Gemm>(call);
+    gemm.precision_high = true;
+    return int16::expected_gain(best_isa(), gemm);
+  }
+
   [[nodiscard]] std::vector<Cut> cuts_of(Problem& problem) const override {
     Gemm& gemm = as<Gemm>(problem);
     return {{&gemm.batch, 1}, {&gemm.m, 16}, {&gemm.n, 16}};
@@ -130,6 +137,7 @@ class GemmOperator final : public OperatorFor<Gemm> {
   }
 
   void add_backends(const std::vector<Library>& libraries, BackendList& to) const override {
+    to.push_back(int16_backend());
     to.push_back(gemm_backend());
     for (const Library& library : libraries) to.push_back(blas_backend(library));
   }

@@ -8,6 +8,7 @@ namespace gt {
 
 const Operator& gemm_operator();
 std::unique_ptr<Backend> gemm_backend();
+std::unique_ptr<Backend> int16_backend();
 std::unique_ptr<Reference> integer_reference(const Gemm& gemm);
 
 // Places in the output, by batch, row and column, and the spot at one of them.

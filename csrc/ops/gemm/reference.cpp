@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "common/numbers.h"
+#include "ops/gemm/int16/bound.h"
 #include "ops/sums.h"
 
 namespace gt {
@@ -61,6 +62,9 @@ struct Tolerance {
   double absolute;
   double relative;
   double of_product = 0;  // relative to the value without its addend, if that is rounded too
+  // For rounding the operands to 16-bit integers: eight times the spread of that error. In a sum of
+  // elements, these add up as squares.
+  double of_operands = 0;
 
   explicit Tolerance(const Gemm& gemm) {
     const auto k = static_cast<double>(gemm.k);
@@ -69,6 +73,12 @@ struct Tolerance {
     const double growth = gemm.a.col == 0 && gemm.b.row == 0 ? k : 4 * std::sqrt(k);
     absolute = summing * (4 * k + 16);
     relative = summing * (growth + 4);
+    if (gemm.precision_high) {
+      const bool has_equal_ones = gemm.a.col == 0 || gemm.b.row == 0;
+      const double spread = has_equal_ones ? std::sqrt(k) / 2 : std::sqrt(k / 18);
+      of_operands =
+          int16::usual_step(gemm.k, has_equal_ones) * std::max(8 * spread, growth == k ? k : 0);
+    }
     if (size_of(gemm.dtype) != 2) return;
     const double rounding = gemm.dtype == DType::bfloat16 ? 0x1p-8 : 0x1p-11;
     relative += rounding;
@@ -186,7 +196,7 @@ Finding GemmReference::compare(const Gemm& gemm, CallKind call) const {
     const double got = widen(element<T>(gemm.d, at.batch, at.row, at.col));
     const double addend = added(at.batch, at.row, at.col);
     const double wanted = gemm.alpha * at.product + addend;
-    if (!agrees(got, wanted, tolerance.of(wanted, addend))) {
+    if (!agrees(got, wanted, tolerance.of(wanted, addend) + tolerance.of_operands)) {
       return mismatch("the output at", at.batch, at.row, at.col, got, wanted, call);
     }
   }
@@ -194,6 +204,7 @@ Finding GemmReference::compare(const Gemm& gemm, CallKind call) const {
   const bool has_gaps = gemm.d.extent(gemm.batch, gemm.m, gemm.n) != gemm.batch * gemm.m * gemm.n;
   std::vector<double> values(gemm.n);
   std::vector<double> addends(gemm.n);
+  const double of_operands = tolerance.of_operands * std::sqrt(static_cast<double>(segment_));
   const double* projection = projections_.data();
   for (Index row = 0; row < gemm.batch * gemm.m; ++row) {
     const Index batch = row / gemm.m;
@@ -208,7 +219,7 @@ Finding GemmReference::compare(const Gemm& gemm, CallKind call) const {
     for (Index first = 0; first < gemm.n; first += segment_) {
       double got = 0;
       double wanted = gemm.alpha * *projection++;
-      double allowed = 0;
+      double allowed = of_operands;
       for (Index j = first; j < std::min(first + segment_, gemm.n); ++j) {
         got += weights_[j] * values[j];
         wanted += weights_[j] * addends[j];

@@ -1,5 +1,6 @@
 // Single outputs of a multiply, for the audit.
 #include "ops/gemm/description.h"
+#include "ops/gemm/int16/bound.h"
 
 namespace gt {
 namespace {
@@ -56,6 +57,14 @@ Terms terms_of(const Gemm& gemm, Index batch, Index i, Index j) {
 }
 
 template <class T>
+double error_of_int16(const Gemm& gemm, Index batch, Index i, Index j) {
+  int16::Bound bound(gemm.k);
+  for (Index p = 0; p < gemm.k; ++p)
+    bound.add(widen(element<T>(gemm.a, batch, i, p)), widen(element<T>(gemm.b, batch, p, j)));
+  return bound.error();
+}
+
+template <class T>
 void add_float_spot(const Gemm& gemm, Index batch, Index i, Index j, Spots& spots) {
   const Arithmetic& in = gemm.dtype == DType::float64 ? kInFloat64 : kInFloat32;
   const T* const output = &element<T>(gemm.d, batch, i, j);
@@ -73,6 +82,7 @@ void add_float_spot(const Gemm& gemm, Index batch, Index i, Index j, Spots& spot
   Estimate sum{alpha * terms.sum, std::abs(alpha) * terms.size + std::abs(addend),
                in.error_of_sum(gemm.k) * (std::abs(alpha) * terms.summed + std::abs(addend)) +
                    in.tiny * (held + steps + std::abs(gemm.beta))};
+  if (spots.are_coarse()) sum.error += std::abs(alpha) * error_of_int16<T>(gemm, batch, i, j);
   if (gemm.rounds_product()) {
     sum.error += error_of_storing(gemm.dtype, sum) + error_of_storing(gemm.dtype, {addend});
   }

@@ -4,6 +4,7 @@
 namespace gt::simd {
 
 GT_DECLARE_FAMILY(avx512)
-constexpr Isa gt_family_avx512 = widening_family<Avx512>("avx512", feature::kAvx512);
+constexpr Isa gt_family_avx512 =
+    with_int16<Avx512>(widening_family<Avx512>("avx512", feature::kAvx512));
 
 }  // namespace gt::simd

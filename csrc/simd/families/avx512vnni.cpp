@@ -12,7 +12,7 @@ constexpr auto kKernels = kInQuads<WithVnni<Avx512>> + kWideInQuads<WithVnni<Avx
 }  // namespace
 
 GT_DECLARE_FAMILY(avx512vnni)
-constexpr Isa gt_family_avx512vnni = family_extending(
-    gt_family_avx512, "avx512vnni", feature::kAvx512 | feature::kAvx512Vnni, kKernels);
+constexpr Isa gt_family_avx512vnni = with_int16<WithVnni<Avx512>>(family_extending(
+    gt_family_avx512, "avx512vnni", feature::kAvx512 | feature::kAvx512Vnni, kKernels));
 
 }  // namespace gt::simd

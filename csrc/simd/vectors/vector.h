@@ -126,11 +126,29 @@ struct Vectors {
     return __builtin_convertvector((bits & 15) - kLess, Floats);
   }
 
-  // Adds to each lane both products of a pair of int16.
-  GT_INLINE static void multiply_add_shorts(Words& sum, Words a, Words b) {
+  // In each lane, the sum of both products of a pair of int16.
+  GT_INLINE static Words multiply_shorts(Words a, Words b) {
     const auto low = [](Words pairs) { return bits_as<Ints>(pairs << 16U) >> 16; };
     const auto high = [](Words pairs) { return bits_as<Ints>(pairs) >> 16; };
-    sum += bits_as<Words>(low(a) * low(b) + high(a) * high(b));
+    return bits_as<Words>(low(a) * low(b) + high(a) * high(b));
+  }
+
+  GT_INLINE static void multiply_add_shorts(Words& sum, Words a, Words b) {
+    sum += multiply_shorts(a, b);
+  }
+
+  // Whether that is one instruction.
+  static constexpr bool kAddsAsItMultiplies = false;
+
+  GT_INLINE static Words add_words(Words a, Words b) { return a + b; }
+  GT_INLINE static Words add_shorts(Words a, Words b) {
+    return bits_as<Words>(bits_as<Shorts>(a) + bits_as<Shorts>(b));
+  }
+  GT_INLINE static Words broadcast_word(const std::uint32_t* from) { return Words{} + *from; }
+
+  GT_INLINE static Floats square_root(Floats value) {
+    for (int lane = 0; lane < kBytes / 4; ++lane) value[lane] = __builtin_sqrtf(value[lane]);
+    return value;
   }
 
   GT_INLINE static Floats load(const BFloat16* from) {

@@ -14,6 +14,12 @@ struct WithVnni : Base {
   GT_INLINE static void multiply_add_quads(Words& sum, Words a, Words b) {
     sum = std::is_signed_v<A> ? vpdpbusd(sum, b, a) : vpdpbusd(sum, a, b);
   }
+
+  static constexpr bool kAddsAsItMultiplies = true;
+
+  GT_INLINE static void multiply_add_shorts(Words& sum, Words a, Words b) {
+    sum = vpdpwssd(sum, a, b);
+  }
 };
 
 }  // namespace gt::simd

@@ -34,6 +34,38 @@ struct AvxVectors : Vectors<kSize> {
     sum = result;
   }
 
+  template <class V>
+  GT_INLINE static V multiply_shorts(V a, V b) {
+    V products;
+    asm volatile("vpmaddwd %2, %1, %0" : "=v"(products) : "v"(a), "v"(b));
+    return products;
+  }
+
+  template <class V>
+  GT_INLINE static V add_words(V sum, V more) {
+    asm volatile("vpaddd %1, %0, %0" : "+v"(sum) : "v"(more));
+    return sum;
+  }
+
+  template <class V>
+  GT_INLINE static V add_shorts(V a, V b) {
+    V sums;
+    asm volatile("vpaddw %2, %1, %0" : "=v"(sums) : "v"(a), "v"(b));
+    return sums;
+  }
+
+  GT_INLINE static auto broadcast_word(const std::uint32_t* from) {
+    typename Vectors<kSize>::Words all;
+    asm volatile("vpbroadcastd %1, %0" : "=v"(all) : "m"(*from));
+    return all;
+  }
+
+  template <class V>
+  GT_INLINE static V square_root(V value) {
+    asm("vsqrtps %0, %0" : "+v"(value));
+    return value;
+  }
+
   // The compiler would widen bytes half a vector at a time.
   template <class Byte>
   GT_INLINE static auto load_shorts(const Byte* from) {

@@ -17,6 +17,17 @@ GT_INLINE Words vpdpbusd(Words sum, Words of_unsigned, Words of_signed) {
   return sum;
 }
 
+// Two products of int16. Nothing saturates.
+template <class Words>
+GT_INLINE Words vpdpwssd(Words sum, Words a, Words b) {
+  if constexpr (sizeof(Words) == 64) {
+    asm volatile("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  } else {
+    asm volatile("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  }
+  return sum;
+}
+
 // Two products of bfloat16.
 template <class Floats, class Words>
 GT_INLINE Floats vdpbf16ps(Floats sum, Words a, Words b) {

@@ -24,6 +24,6 @@ struct Wide : Vectors<64> {
 }  // namespace
 
 GT_DECLARE_FAMILY(wide)
-constexpr Isa gt_family_wide = widening_family<Wide>("wide", 0);
+constexpr Isa gt_family_wide = with_int16<Wide>(widening_family<Wide>("wide", 0));
 
 }  // namespace gt::simd

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tuned.cli.output import JsonFlag, answer, complain, printable
+from tuned.cli.output import JsonFlag, PrecisionOption, answer, complain, printable
+from tuned.cli.run.options import Options
 from tuned.errors import BadInput, TunedError
 from tuned.formats import bundles
 from tuned.machine import switches
+from tuned.precision import is_precision_high
 
 if TYPE_CHECKING:
     from tuned.cli.compare.findings import Findings, Subject
@@ -34,6 +36,7 @@ def compare(
     reproducible: Annotated[
         bool, typer.Option("--reproducible", help="Time the reproducible mode.")
     ] = False,
+    precision: PrecisionOption = "highest",
     as_json: JsonFlag = False,
 ) -> None:
     """Time a program with and without gemm-tuned, audit our outputs, and name what we do not cover.
@@ -45,11 +48,13 @@ def compare(
     from tuned.cli.compare.rounds import Rounds
 
     _check(rounds, first_run, results)
+    is_precision_high(precision, reproducible)
+    options = Options(results, reproducible=reproducible, precision=precision)
     subject: Subject = "pinned" if results else "first run" if first_run else "tuned"
     runs, status = None, 0
     try:
         with program.interruptible(), program.repeatable_input() as stdin:
-            runs = Rounds(program.Program(command, stdin), subject, results, reproducible)
+            runs = Rounds(program.Program(command, stdin), subject, options)
             runs.prepare()
             runs.time(rounds)
     except program.Interrupted as interruption:

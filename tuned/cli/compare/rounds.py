@@ -28,14 +28,12 @@ _MOST_REPEATS = 3
 
 
 class Rounds:
-    def __init__(
-        self, program: Program, subject: Subject, results: Path | None, reproducible: bool
-    ) -> None:
+    def __init__(self, program: Program, subject: Subject, options: Options) -> None:
         self.findings = Findings(subject)
         self._program, self._subject = program, subject
         self._daemon = Bystander()
         self._plain = {k: v for k, v in os.environ.items() if not k.startswith("GEMM_TUNED_RUN")}
-        self._options = Options(results, reproducible=reproducible)
+        self._options = options
 
     def _run_stock(self) -> float:
         return self._program.run(self._plain | {switches.DISABLE: "1"}, "a stock run")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tuned.errors import BadInput
 from tuned.machine import switches
+from tuned.precision import Precision, is_precision_high
 
 _MOST_THREADS = 1024
 _MOST_COUNTS = 16
@@ -22,8 +23,10 @@ class Options(NamedTuple):
     require: bool = False
     by_exec: bool = False
     threads: tuple[int, ...] = ()
+    precision: Precision = "highest"
 
     def check(self) -> None:
+        is_precision_high(self.precision, self.reproducible)
         conflicts = {
             "--results uses no daemon, so nothing can be tuned: leave out --tune": (
                 self.results and self.tune
@@ -55,6 +58,7 @@ class Options(NamedTuple):
             "GEMM_TUNED_RUN_RESULTS": str(self.results.absolute()) if self.results else "",
             "GEMM_TUNED_RUN_FREEZE": "1" if self.freeze else "",
             "GEMM_TUNED_RUN_REPRODUCIBLE": "1" if self.reproducible else "",
+            "GEMM_TUNED_RUN_PRECISION": "high" if self.precision == "high" else "",
             "GEMM_TUNED_RUN_REQUIRE": str(os.getpid()) if self.require else "",
             "GEMM_TUNED_RUN_THREADS": "1" if self.threads else "",
         }

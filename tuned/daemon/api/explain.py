@@ -112,6 +112,7 @@ class _Inquiry:
         words += [f"--device {self._device.name}"] * (self._device.name != Task(problem).device)
         words += [f"--threads {self._task.mode.threads}"] * bool(self._task.mode.threads)
         words += ["--reproducible"] * self._task.mode.reproducible
+        words += ["--precision high"] * self._task.mode.precision_high
         return f"`gemm-tuned {' '.join(words)}`"
 
     def _how_to_tune(self) -> str:

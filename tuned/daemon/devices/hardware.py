@@ -172,6 +172,7 @@ class Cpu(Hardware):
             mode.precision,
             mode.onednn,
             reproducible=mode.reproducible,
+            precision_high=mode.precision_high,
         )
 
     def libraries(self, config: Config) -> dict[str, str]:

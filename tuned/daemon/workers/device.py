@@ -145,6 +145,9 @@ class Device:
         if task.mode.reproducible and (is_gpu or task.problem.backward):
             limit = "the reproducible mode covers neither GPUs nor attention's backward pass"
             return task.unfinished("refused", limit, "unsupported")
+        if task.mode.precision_high and (is_gpu or task.mode.reproducible):
+            limit = "precision high is for the CPU, and not for the reproducible mode: leave it out"
+            return task.unfinished("refused", limit, "unsupported")
         if reason := self.hardware.refusal(task.problem, self.config):
             return task.unfinished("refused", reason, "unsupported")
         return None

@@ -24,14 +24,17 @@ _LEAST_FLOPS_A_BYTE = 32
 _LEAST_FLOPS_A_THREAD = 1e7
 """A smaller problem says little about how fast our kernels can go."""
 
-_Kind = tuple[str, str, int]
+_MOST_AT_PRECISION_HIGH = 2
+"""Times our usual pace."""
+
+_Kind = tuple[str, str, int, bool]
 
 
 def _kind_of(problem: Problem, mode: Mode) -> _Kind | None:
     """None where the default is ours, or nothing is known of our pace."""
     if mode.reproducible or not mode.threads or not problem.operator.share_of_pace:
         return None
-    return problem.operator.name, problem.dtype, mode.threads
+    return problem.operator.name, problem.dtype, mode.threads, mode.precision_high
 
 
 class Prospects:
@@ -72,6 +75,7 @@ class Prospects:
         if kind is None or pace is None or cost <= 0:
             return None
         expected = pace * problem.operator.share_of_pace * mode.threads
+        expected *= _MOST_AT_PRECISION_HIGH if mode.precision_high else 1
         rate = max(self._reached[kind], min(expected, self._beaten_at[kind] or math.inf))
         share = 1 - 1 / (rate * cost)
         return seconds * share if share >= _LEAST_GAIN else 0

@@ -75,6 +75,7 @@ def _native_rule(rule: Rule, gpu: int, libraries: dict[str, str]) -> _native.Rul
             fast_accumulation=mode.fast_accumulation,
             prefers_lt=mode.blas == "cublaslt",
             reproducible=mode.reproducible,
+            precision_high=mode.precision_high,
         ),
         winner=None if rule.winner == DEFAULT else rule.winner,
         speedup=rule.speedup,

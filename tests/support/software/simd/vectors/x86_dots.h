@@ -20,6 +20,17 @@ template <class Words>
   return sum;
 }
 
+template <class Words>
+[[gnu::noinline]] static Words vpdpwssd(Words sum, Words a, Words b) {
+  for (unsigned lane = 0; lane < sizeof sum / 4; ++lane) {
+    for (const unsigned shift : {0, 16}) {
+      sum[lane] +=
+          static_cast<std::int16_t>(a[lane] >> shift) * static_cast<std::int16_t>(b[lane] >> shift);
+    }
+  }
+  return sum;
+}
+
 // Two fused multiply-adds, that of the upper halves first. They round to nearest whatever the
 // thread's mode, and take every denormal for zero, on the way in and on the way out.
 template <class Floats, class Words>
