@@ -13,6 +13,7 @@ from tuned.machine import topology
 from tuned.operators.attention import heads_of
 from tuned.operators.conv import layouts_of, windows_of
 from tuned.operators.dtypes import INTEGERS
+from tuned.precision import Precision
 from tuned.protocol import Rule
 from tuned.results import Mode
 
@@ -57,14 +58,20 @@ class Calls(ABC):
         return sample
 
     def through_hook(
-        self, winner: str, libraries: dict[str, str] | None = None, reproducible: bool = False
+        self,
+        winner: str,
+        libraries: dict[str, str] | None = None,
+        reproducible: bool = False,
+        precision: Precision = "highest",
     ) -> Callable[[], float]:
         """The plain call, with the hook on and this kernel as its winner."""
-        mode = Mode(torch.get_num_threads(), reproducible=reproducible)
+        mode = Mode(
+            torch.get_num_threads(), reproducible=reproducible, precision_high=precision == "high"
+        )
         rule = Rule(winner, self.problem, mode, winner, 1)
 
         def choose() -> None:
-            tuned.enable(start_daemon=False, reproducible=reproducible)
+            tuned.enable(start_daemon=False, reproducible=reproducible, precision=precision)
             table.update([rule], libraries or {}, reset=True)
             table.apply()
 
@@ -80,7 +87,8 @@ class Multiplies(Calls):
         batch, m, n, k = problem.sizes
         dtype, lead = getattr(torch, problem.dtype), () if batch == 1 else (batch,)
         shapes = (*lead, m, k), (*lead, n, k) if problem.op == "linear" else (*lead, k, n)
-        super().__init__(problem, tuple(torch.rand(shape).sub_(0.5).to(dtype) for shape in shapes))
+        x, w = (torch.rand(shape).sub_(0.5).to(dtype) for shape in shapes)
+        super().__init__(problem, (x.mT.contiguous().mT if problem.a_strides else x, w))
         self.bias = torch.rand(n).to(dtype) if problem.bias else None
 
     def plain(self, *inputs: torch.Tensor) -> torch.Tensor:

@@ -52,6 +52,18 @@ LOOP(pairs, 4, WITH("bfmmla %0.4s, %2.8h, %2.8h"))
 LOOP(shorts, 2, WITH("vpmaddwd %2, %2, %1; vpaddd %1, %0, %0"))
 #endif
 
+/* The crossed tile adds twice before each multiply, which then stands for four products. */
+#define CROSSED(multiply_add) WITH("vpaddw %2, %2, %1; vpaddw %2, %1, %1; " multiply_add)
+#if defined(__AVX512VNNI__)
+LOOP(fused_shorts, 2, WITH("vpdpwssd %2, %2, %0"))
+LOOP(crossed, 4, CROSSED("vpdpwssd %1, %1, %0"))
+#elif defined(__AVXVNNI__)
+LOOP(fused_shorts, 2, WITH("%{vex%} vpdpwssd %2, %2, %0"))
+LOOP(crossed, 4, CROSSED("%{vex%} vpdpwssd %1, %1, %0"))
+#elif defined(__AVX2__)
+LOOP(crossed, 4, CROSSED("vpmaddwd %1, %1, %1; vpaddd %1, %0, %0"))
+#endif
+
 #if defined(__AVX512VNNI__)
 LOOP(quads, 4, WITH("vpdpbusd %2, %2, %0"))
 #elif defined(__AVXVNNI__)

@@ -29,6 +29,10 @@ class Ceilings:
         fastest = min(map(self._per_flop, filter(self.has, ("floats", *loops.get(dtype, ())))))
         return fastest * (2 if dtype == "float64" else 1)
 
+    def per_flop_in_int16(self) -> float:
+        """With the best of the ways that precision="high" has."""
+        return min(map(self._per_flop, filter(self.has, ("shorts", "crossed", "fused_shorts"))))
+
     def _per_flop(self, name: str) -> float:
         loop = getattr(self._library, name)
         loop.restype = ctypes.c_double

@@ -1,4 +1,4 @@
-"""The words for how finely the CPU multiplies. `run` needs them before anything slow is imported."""
+"""The words for how finely the CPU multiplies. `run` needs them before its slow imports."""
 
 from typing import Literal, get_args
 

@@ -2,7 +2,7 @@
 // call, forward and backward. But those in 16-bit integers only go forward.
 //
 // On Zen 3, reading float32 keys in place and prefetching a cache by hand made no measurable
-// difference, so no plan offers them.
+// difference, so no plan offers them. Nor did packing weights as int16 in the softmax's own pass.
 #pragma once
 
 #include <optional>

@@ -11,7 +11,7 @@ namespace gt::simd {
 // its outliers, if they leave at most the third to all the others.
 constexpr float kSuspectShare = 1.F / 8;
 constexpr float kOutlierShare = 1.F / 16;
-constexpr float kShareOfTheRest = 0.4F;
+constexpr float kShareOfTheRest = 0.6F;
 constexpr int kMostSearches = 3;
 
 // What is left of a line without its outliers, which are those above `limit`.
