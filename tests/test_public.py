@@ -37,7 +37,8 @@ MEMBERS = {
         op m n k dtype batch bias a_strides b_strides out_strides tf32 b_dtype out_dtype scaling
         alignment linear mm of_views sizes views identity bias_dtype flops nbytes resized
         attention mv conv1d conv2d weights group_size width kernel_size stride padding dilation
-        channels_last""",
+        channels_last conv3d conv_transpose1d conv_transpose2d conv_transpose3d depth groups
+        output_padding gradient""",
     "tuned:Result": """
         problem state cached winner default_us best_us speedup candidates error error_code key
         fingerprint device mode bucket covers provisional portable default_estimated unverified

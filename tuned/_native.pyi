@@ -73,7 +73,9 @@ def find_int4_packing(pack: Callable[[list[list[int]]], list[int]]) -> tuple[int
 def has_amx() -> bool: ...
 
 class Window:
-    def __init__(self, *, kernel_size: int, stride: int, padding: int, dilation: int) -> None: ...
+    def __init__(
+        self, *, kernel_size: int, stride: int, padding: int, dilation: int, output_padding: int
+    ) -> None: ...
 
 class Conv(Problem):
     def __init__(
@@ -81,23 +83,32 @@ class Conv(Problem):
         *,
         dtype: DType,
         batch: int,
-        height: int,
-        width: int,
+        sizes: list[int],
         out_channels: int,
         in_channels: int,
         dims: int,
-        down: Window,
-        across: Window,
+        windows: list[Window],
         bias: bool,
         input_last: bool,
         weight_last: bool,
+        groups: int,
+        transposed: bool,
+        backward: bool,
+        wants_input: bool,
+        wants_weight: bool,
     ) -> None: ...
     dims: int
-    down: Window
-    across: Window
+    sizes: list[int]
+    out_sizes: list[int]
+    windows: list[Window]
     bias: bool
     input_last: bool
     weight_last: bool
+    groups: int
+    transposed: bool
+    backward: bool
+    wants_input: bool
+    wants_weight: bool
 
 class Masking:
     name: str

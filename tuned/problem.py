@@ -20,6 +20,7 @@ __all__ = [
     "ITEM_SIZES",
     "MAX_BYTES",
     "MAX_SIZE",
+    "Gradient",
     "Mask",
     "Op",
     "Problem",
@@ -30,7 +31,19 @@ __all__ = [
     "dtype_named",
 ]
 
-Op = Literal["linear", "mm", "mv", "attention", "conv1d", "conv2d"]
+Op = Literal[
+    "linear",
+    "mm",
+    "mv",
+    "attention",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+]
+Gradient = Literal["input", "weight", "bias"]
 Weights = Literal["int8", "int4"]
 Mask = Literal["keys", "queries", "full"]
 
@@ -46,7 +59,7 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False)
     `attention` has m queries, n keys and a head size of k, and holds for any strides.
 
     `conv2d` has an input that is m high, and `conv1d` one that is m long, with k channels in and
-    n out.
+    n out. Those of all groups count. `conv3d` and the transposed ones are spelled alike.
     """
 
     op: Op
@@ -73,10 +86,11 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False)
     mask: Mask | UnsetType = UNSET
     """What it varies along within one head. A padding mask, the same for all queries, is `keys`."""
     backward: bool | UnsetType = UNSET
+    """For a convolution too."""
     # For `linear` with quantized weights. The dtype is the input's.
     weights: Weights | UnsetType = UNSET
     group_size: int | UnsetType = UNSET
-    # For convolutions. One number stands for both axes.
+    # For convolutions. One number stands for all axes.
     width: int | UnsetType = UNSET
     kernel_size: int | tuple[int, ...] | UnsetType = UNSET
     stride: int | tuple[int, ...] | UnsetType = UNSET
@@ -84,6 +98,11 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False)
     dilation: int | tuple[int, ...] | UnsetType = UNSET
     channels_last: bool | Literal["input", "weight"] | UnsetType = UNSET
     """True if both have that memory format."""
+    depth: int | UnsetType = UNSET
+    groups: int | UnsetType = UNSET
+    output_padding: int | tuple[int, ...] | UnsetType = UNSET
+    gradient: Gradient | UnsetType = UNSET
+    """Going backward, the only one that is wanted, besides the bias's if `bias` is set."""
 
     @classmethod
     def linear(cls, m: int, n: int, k: int, dtype: object = "float32", **more: object) -> Self:
@@ -108,6 +127,28 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False)
     @classmethod
     def conv2d(cls, m: int, n: int, k: int, dtype: object = "float32", **more: object) -> Self:
         return cls("conv2d", m, n, k, str(dtype), **more)  # type: ignore[arg-type]
+
+    @classmethod
+    def conv3d(cls, m: int, n: int, k: int, dtype: object = "float32", **more: object) -> Self:
+        return cls("conv3d", m, n, k, str(dtype), **more)  # type: ignore[arg-type]
+
+    @classmethod
+    def conv_transpose1d(
+        cls, m: int, n: int, k: int, dtype: object = "float32", **more: object
+    ) -> Self:
+        return cls("conv_transpose1d", m, n, k, str(dtype), **more)  # type: ignore[arg-type]
+
+    @classmethod
+    def conv_transpose2d(
+        cls, m: int, n: int, k: int, dtype: object = "float32", **more: object
+    ) -> Self:
+        return cls("conv_transpose2d", m, n, k, str(dtype), **more)  # type: ignore[arg-type]
+
+    @classmethod
+    def conv_transpose3d(
+        cls, m: int, n: int, k: int, dtype: object = "float32", **more: object
+    ) -> Self:
+        return cls("conv_transpose3d", m, n, k, str(dtype), **more)  # type: ignore[arg-type]
 
     def __post_init__(self) -> None:
         if self.op not in tuple(OPERATORS):

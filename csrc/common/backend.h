@@ -25,7 +25,8 @@ class Kernel {
   // It rounds its operands, so it supports only problems with `precision_high`. Any other kernel
   // is held to the usual bounds on those too.
   [[nodiscard]] virtual bool is_coarse() const { return false; }
-  // `threads` is torch's thread count. Throws only NotFinite or, before it writes, std::bad_alloc.
+  // `threads` is torch's thread count. Throws only NotFinite or std::bad_alloc, and the latter
+  // before it writes, unless its outputs are always new tensors.
   virtual void run(const Problem& problem, int threads, Scratch& scratch) const = 0;
 };
 

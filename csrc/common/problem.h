@@ -12,7 +12,7 @@ enum class Op : std::uint8_t { gemm, attention, conv, count };
 
 // A size for each axis of an operator, in its own order, and zeros after them. Its axes are the
 // sizes that a bucket or a rule may range over.
-constexpr std::size_t kMostAxes = 5;
+constexpr std::size_t kMostAxes = 6;
 using Axes = std::array<Index, kMostAxes>;
 
 struct Problem {

@@ -12,9 +12,9 @@ namespace gt {
 
 // Every overload of these is counted. Those that this torch lacks are skipped.
 inline constexpr std::array kUncovered{
-    // Eager programs, and the backward pass.
-    "aten::dot", "aten::vdot", "aten::convolution_backward", "aten::mkldnn_rnn_layer",
-    "aten::mkldnn_rnn_layer_backward", "aten::_dyn_quant_matmul_4bit",
+    // Eager programs.
+    "aten::dot", "aten::vdot", "aten::mkldnn_rnn_layer", "aten::mkldnn_rnn_layer_backward",
+    "aten::_dyn_quant_matmul_4bit",
     // What torch.utils.mkldnn and the fuser of TorchScript put in a model.
     "aten::mkldnn_convolution", "aten::mkldnn_linear", "mkldnn_prepacked::conv2d_run",
     // A backend that is called by its name.

@@ -11,6 +11,10 @@ const attention::Steps& Isa::attention_steps() const {
   return attention != nullptr ? *attention : extends->attention_steps();
 }
 
+const conv::Steps& Isa::conv_steps() const {
+  return convolution != nullptr ? *convolution : extends->conv_steps();
+}
+
 const int16::Kernel* Isa::int16_kernel(bool crossed) const {
   if (int16_kernels != nullptr) return int16_kernels + (crossed ? 1 : 0);
   return extends != nullptr ? extends->int16_kernel(crossed) : nullptr;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "simd/attention/steps.h"
+#include "simd/conv/steps.h"
 #include "simd/features.h"
 #include "simd/int16/kernel.h"
 #include "simd/microkernel.h"
@@ -31,10 +32,12 @@ struct Isa {
   const attention::Steps* attention = nullptr;  // null leaves it to the family that it extends
   const attention::PairSteps* attention_in_pairs = nullptr;
   const int16::Kernel* int16_kernels = nullptr;  // the plain one and the crossed one
+  const conv::Steps* convolution = nullptr;      // null leaves it to the family that it extends
 
   // Null if neither this family has any, nor one that it extends.
   [[nodiscard]] const int16::Kernel* int16_kernel(bool crossed) const;
   [[nodiscard]] const attention::Steps& attention_steps() const;
+  [[nodiscard]] const conv::Steps& conv_steps() const;
   [[nodiscard]] const Conversions& conversions_for(DType dtype) const;
 };
 

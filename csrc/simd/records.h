@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "simd/attention/record.h"
+#include "simd/conv/record.h"
 #include "simd/int16/record.h"
 #include "simd/isa.h"
 #include "simd/tiles/dot.h"
@@ -280,7 +281,10 @@ constexpr Isa widening_family(const char* name, Features needs) {
           std::size(kForEveryType<F>.all),
           kConversions<F, float, BFloat16, Float16, double>,  // in the order of DType
           nullptr,
-          &kAttentionSteps<F>};
+          &kAttentionSteps<F>,
+          nullptr,
+          nullptr,
+          &kConvSteps<F>};
 }
 
 // A family that has `kernels`, and leaves all else to `base`, whose features `needs` includes.

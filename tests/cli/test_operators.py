@@ -26,6 +26,13 @@ FLAGS = {
     Problem.conv1d(
         90, 32, 8, "half", kernel_size=3, dilation=2
     ): "--op conv1d --dtype half --kernel-size 3 --dilation 2",
+    Problem.conv2d(
+        20, 32, 32, "float16", kernel_size=3, groups=32, gradient="weight", bias=True
+    ): "--op conv2d --dtype half --kernel-size 3 --groups 32 --gradient weight --bias",
+    Problem.conv_transpose3d(
+        6, 8, 12, "float16", depth=3, stride=(1, 2, 2), output_padding=(0, 1, 1), backward=True
+    ): "--op conv_transpose3d --dtype half --depth 3 --stride 1x2x2 --output-padding 0x1x1 "
+    "--backward",
 }
 
 
@@ -92,12 +99,20 @@ def test_ranges():
         ("linear", {"weights": "int4", "group_size": 48}, "32, 64, 128 or 256"),
         ("linear", {"weights": "int4"}, "k of the group_size, 128"),
         ("linear", {"group_size": 32}, "takes no group_size"),
-        ("linear", {"stride": 2}, "stride is for conv1d and conv2d"),
+        ("linear", {"stride": 2}, "stride is for conv1d, conv2d and"),
         ("mm", {"weights": "int8"}, "weights is for linear"),
         ("mv", {}, "Mx1xK"),
         ("conv1d", {"width": 4}, "has no width"),
-        ("conv1d", {"stride": (1, 2)}, "a whole number from 1 to 32"),
-        ("conv2d", {"kernel_size": 33}, "from 1 to 32"),
+        ("conv1d", {"stride": (1, 2)}, "a whole number from 1 to 8192"),
+        ("conv2d", {"kernel_size": 8193}, "from 1 to 8192"),
+        ("conv2d", {"kernel_size": 600, "padding": 300}, "spans 360,000 pixels"),
+        ("conv2d", {"stride": 100}, "strides multiply to 10,000"),
+        ("conv2d", {"depth": 4}, "has no depth"),
+        ("conv3d", {"stride": (1, 2)}, "one or three whole numbers"),
+        ("conv3d", {"dtype": "float64"}, "not in float64"),
+        ("conv2d", {"groups": 0}, "groups is 0"),
+        ("conv2d", {"gradient": "output"}, "use input, weight or bias"),
+        ("conv_transpose1d", {"stride": 2, "output_padding": 2}, "less than the stride"),
         ("conv2d", {"kernel_size": 9, "dilation": 4}, "needs at least 33"),
         ("conv2d", {"padding": "same"}, "whole numbers"),
         ("conv2d", {"width": 0}, "width is 0"),

@@ -1,6 +1,7 @@
 """One call of a hooked overload, and all that a program could observe of it."""
 
 import dataclasses
+import itertools
 import warnings
 
 import torch
@@ -40,7 +41,10 @@ class Call:
         """By its name in `torch` if it has one: through `torch.ops`, warnings only get printed."""
         name = self.overload.removesuffix(".out")
         function = getattr(torch, name, None) or getattr(torch.Tensor, name, None)
-        return (function or operator_of(self.overload))(*self.args, **self.kwargs)
+        result = (function or operator_of(self.overload))(*self.args, **self.kwargs)
+        if name == "convolution_backward":  # stock may also return a gradient that is not wanted
+            return list(itertools.compress(result, self.args[-1]))
+        return result
 
     def copy(self, floats_as=None):
         """Its tensors keep their layouts, and share memory as before."""

@@ -123,6 +123,22 @@ class Convolutions(nn.Module):
         ]
 
 
+class OtherConvolutions(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.depthwise = nn.Conv2d(20, 20, 3, padding=1, groups=20)
+        self.up = nn.ConvTranspose1d(TOKENS, 6, 4, stride=2, padding=1, groups=2)
+        self.volume = nn.Conv3d(2, 5, 3, padding=1)
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        return [
+            self.depthwise(x.reshape(x.shape[0], 20, 4, 4)),
+            self.depthwise(x.reshape(x.shape[0], 4, 4, 20).permute(0, 3, 1, 2)),
+            self.up(x),
+            self.volume(x.reshape(x.shape[0], 2, 4, 5, 8)),
+        ]
+
+
 class Attention(nn.Module):
     def __init__(self):
         super().__init__()
@@ -147,6 +163,7 @@ PARTS = (
     Activated,
     Quantized,
     Convolutions,
+    OtherConvolutions,
     Attention,
 )
 

@@ -67,15 +67,18 @@ def int4_weights(draw, dtype):
 
 
 def convolution(draw, dtype):
-    dims = draw.choice([1, 1, 1, 1, 2, 2, 2, 2, 2, 3])
-    groups, transposed = draw.choice([1] * 11 + [2]), draw.random() < 0.05
-    ins, outs = size(draw, 20), size(draw, 40)
+    dims = draw.choice([1, 1, 1, 2, 2, 2, 2, 2, 3, 3])
+    groups, transposed = draw.choice([1, 1, 1, 1, 2, 3, 18]), draw.random() < 0.25
+    ins, outs = size(draw, 20 // groups), size(draw, 40 // groups)
 
     def each_axis(*choices):
         return [draw.choice(choices) for _ in range(dims)]
 
     kernel, dilation = each_axis(1, 1, 2, 3, 3, 5), each_axis(1, 1, 1, 2)
     stride, padding = each_axis(1, 1, 2, 3), each_axis(0, 0, 1, 2)
+    if draw.random() < 0.2:  # for Winograd's algorithm
+        kernel, dilation, stride = [3] * dims, [1] * dims, [1] * dims
+    added = [draw.randrange(step + (draw.random() < 0.05)) * transposed for step in stride]
     extent = [
         max((taps - 1) * spread - 2 * pad, 0) + size(draw, 40 // dims)
         for taps, spread, pad in zip(kernel, dilation, padding, strict=True)
@@ -88,7 +91,17 @@ def convolution(draw, dtype):
         each[:1] if len(set(each)) == 1 and draw.random() < 0.2 else each
         for each in (stride, padding, dilation)
     ]
-    return [x, weight, bias, *axes, transposed, [0] * dims, groups, False, False, True, True], {}
+    return [x, weight, bias, *axes, transposed, added, groups, False, False, True, True], {}
+
+
+def convolution_backward(draw, dtype):
+    (x, weight, _, *settings), _ = convolution(draw, dtype)
+    try:
+        shape = Call("_convolution", (x, weight, None, *settings)).run().shape
+    except RuntimeError:
+        return convolution_backward(draw, dtype)
+    wanted = [draw.random() < 0.7 for _ in range(3)]
+    return [tensor(draw, shape, dtype), x, weight, [shape[1]], *settings[:-4], wanted], {}
 
 
 def attention(draw, dtype):
@@ -139,6 +152,7 @@ OPERATORS = {
     "_weight_int8pack_mm": Operator(int8_weights, NARROW, checks_sizes=False),
     "_weight_int4pack_mm_for_cpu": Operator(int4_weights, NARROW, checks_sizes=False),
     "_convolution": Operator(convolution, FLOATS),
+    "convolution_backward": Operator(convolution_backward, NARROW, checks_sizes=False),
     ATTENTION: Operator(attention, NARROW, checks_sizes=False),
     f"{ATTENTION}_backward": Operator(attention_backward, NARROW, checks_sizes=False),
 }

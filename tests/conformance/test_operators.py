@@ -9,7 +9,7 @@ from conformance.agreement import difference
 from conformance.calls import Call, Outcome, outcome_of
 from conformance.forms import as_overload, base_form
 from conformance.hook import OVERLOADS, bypassed
-from conformance.random_samples import ATTENTION, FLOATS, OPERATORS, random_calls
+from conformance.random_samples import FLOATS, OPERATORS, random_calls
 from support.winners import forget_winners, give_winners, hooked, ours_among
 
 import tuned
@@ -85,9 +85,7 @@ def test_random_layouts(overload, seed, count):
 
 
 @extended
-@pytest.mark.parametrize(
-    "overload", [each for each in OVERLOADS if each != f"{ATTENTION}_backward"]
-)
+@pytest.mark.parametrize("overload", [each for each in OVERLOADS if not each.endswith("_backward")])
 def test_random_layouts_in_the_reproducible_mode(overload):
     draw = random.Random(overload)
     taken, _ = check(list(random_calls(draw, overload, 200)), draw, reproducible=True)

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 # Of the entries in torch's tables. The first kind are the hooked operators' own.
 NEAREST = (
     r"(add|b|baddb|)mm|(add|)mv|matmul|nn.MultiheadAttention|nn.TransformerDecoderLayer"
-    r"|nn.functional.(linear|conv[12]d|scaled_dot_product_attention)"
+    r"|nn.functional.(linear|conv(_transpose|)[123]d|scaled_dot_product_attention)"
 )
 ALL = (
     r".*(mm|mv)|.*(matmul|[lL]inear|[cC]onv|[aA]ttention|Transformer|RNN|LSTM|GRU).*"

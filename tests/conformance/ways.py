@@ -221,7 +221,7 @@ WAYS = {
     ),
     "func.vmap": Way(vmap, refused=INTO_OUT, unreached=f"{BACKWARD}|.*[.]out"),
     "func.grad": Way(grad),
-    "func.jvp": Way(jvp, refused=(models.Attention,), unreached=".*attention.*"),
+    "func.jvp": Way(jvp, refused=(models.Attention,), unreached=f"{BACKWARD}|.*attention.*"),
     "jit.trace": Way(trace, load_script, unreached=BACKWARD),
     "jit.trace with gradients": Way(trace_with_gradients, load_script),
     "jit.script": Way(script, load_script),

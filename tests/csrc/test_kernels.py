@@ -25,7 +25,7 @@ CSRC = ROOT / "csrc"
 REGISTRY, FEATURES = CSRC / "simd/isa.cpp", CSRC / "simd/features.cpp"
 FAMILIES = CSRC / "simd/families"
 SOFTWARE = SUPPORT / "software"
-FOR_EVERY_FAMILY = ("kernel", "attention", "operator")
+FOR_EVERY_FAMILY = ("kernel", "attention", "operator", "conv")
 CHECKS = {name: SUPPORT / f"{name}_check.cpp" for name in (*FOR_EVERY_FAMILY, "int16")}
 SHARED = [
     *sorted(CSRC.glob("simd/*.cpp")),
@@ -90,7 +90,7 @@ def assert_right(programs, family, cases, emulator=()):
     for program in map(programs.get, FOR_EVERY_FAMILY):
         assert run(*emulator, program, "results", family, str(cases)) == ["passed"]
     assert run(*emulator, programs["operator"], "extremes", family) == ["passed"]
-    for name in ("operator", "attention"):
+    for name in ("operator", "attention", "conv"):
         assert run(*emulator, programs[name], "audit", family, str(cases)) == ["passed"]
     if family.startswith(("avx", "wide")):
         for check, count in ("results", cases // 4), ("audit", cases), ("special", cases // 10):
@@ -170,8 +170,9 @@ def test_threads_share_the_work_and_change_no_bit(programs, family):
     assert run(programs["attention"], "threads", family) == ["passed"]
 
 
-def test_large_multiplies_fit_the_cap_on_working_memory_on_many_threads(programs):
+def test_large_problems_fit_the_cap_on_working_memory_on_many_threads(programs):
     assert run(programs["kernel"], "scratch", USABLE[0]) == ["passed"]
+    assert run(programs["conv"], "scratch", USABLE[0]) == ["passed"]
 
 
 @pytest.mark.parametrize("family", USABLE)

@@ -7,7 +7,16 @@ import pytest
 import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support.winners import assert_as_accurate, hooked, outcome_of, stock, with_winners
+from support.winners import (
+    assert_as_accurate,
+    forget_winners,
+    give_winners,
+    hooked,
+    outcome_of,
+    stock,
+    with_winners,
+)
+from torch import nn
 from torch.nn.functional import conv1d, conv2d, conv_transpose2d
 
 import tuned
@@ -62,31 +71,88 @@ def test_values_and_strides(axes, counts, dtype, flags, choice):
     assert_as_accurate(got, stock(lambda: call(*inputs)), exact, math.sqrt(weight[0].numel()))
 
 
+@pytest.mark.parametrize("choice", range(3))
 @pytest.mark.parametrize("special", [math.inf, math.nan])
-def test_a_special_value_reaches_only_the_pixels_that_see_it(special):
+def test_a_special_value_reaches_only_the_pixels_that_see_it(special, choice):
     x, weight = torch.randn(2, 4, 9, 9).half(), torch.randn(6, 4, 3, 3).half()
     x[1, 2, 0, 8] = special
-    got, calls = with_winners(lambda: conv2d(x, weight, padding=1))
+    got, calls = with_winners(lambda: conv2d(x, weight, padding=1), choice)
     exact = stock(lambda: conv2d(x.double(), weight.double(), padding=1))
-    assert calls == 1
+    assert calls + tuned.stats().bypassed["not_finite"] == 1
     assert_as_accurate(got, stock(lambda: conv2d(x, weight, padding=1)), exact)
 
 
-def test_a_layer_still_learns_and_its_gradients_are_pytorchs():
-    layer, x = torch.nn.Conv2d(3, 8, 3, padding="same"), torch.randn(2, 3, 10, 10)
-    twin = copy.deepcopy(layer)
-    out, calls = with_winners(lambda: layer(x))
-    out.sum().backward()
-    stock(lambda: twin(x).sum().backward())
-    assert calls == 1 and torch.equal(layer.weight.grad, twin.weight.grad)
+LAYERS = {
+    "3x3": (lambda: nn.Conv2d(24, 20, 3, padding="same"), (2, 24, 13, 18)),
+    "depthwise": (lambda: nn.Conv2d(40, 40, 5, 2, 2, groups=40), (2, 40, 15, 15)),
+    "grouped": (lambda: nn.Conv2d(24, 12, 3, dilation=20, padding=40, groups=3), (1, 24, 9, 9)),
+    "transposed": (lambda: nn.ConvTranspose2d(12, 10, 3, 2, 1, 1), (2, 12, 7, 9)),
+    "3D": (lambda: nn.Conv3d(16, 16, 3, padding=1), (1, 16, 4, 8, 8)),
+    "long": (lambda: nn.Conv1d(32, 32, 128, padding=64, groups=4), (2, 32, 50)),
+}
+
+
+@pytest.mark.parametrize("choice", range(3))
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("dtype", DTYPES[:2])
+@pytest.mark.parametrize("kind", LAYERS)
+def test_a_layer_and_its_gradients(kind, dtype, channels_last, choice):
+    make, shape = LAYERS[kind]
+    layer, x = make().to(dtype), random(shape, dtype, channels_last)
+    grad = torch.randn(stock(lambda: layer(x)).shape).to(dtype)
+
+    def step(layer=layer, x=x):
+        x = x.detach().requires_grad_()
+        out = layer(x)
+        return out, *torch.autograd.grad(out, [x, *layer.parameters()], grad.to(out.dtype))
+
+    got, calls = with_winners(step, choice)
+    exact = stock(lambda: step(copy.deepcopy(layer).double(), x.double()))
+    assert calls == 2
+    for each in zip(got, stock(step), exact, strict=True):
+        assert_as_accurate(*each)
+
+
+@pytest.mark.parametrize("wanted", ["input", "weight", "bias", "input bias", "weight bias"])
+def test_only_the_wanted_gradients_are_a_problem_of_their_own(wanted):
+    layer, x = nn.Conv2d(5, 7, 3), torch.randn(2, 5, 10, 10)
+    leaves = {"input": x, **dict(layer.named_parameters())}
+    for name, leaf in leaves.items():
+        leaf.requires_grad_(name in wanted)
+
+    def step():
+        return torch.autograd.grad(layer(x).sum(), [leaves[name] for name in wanted.split()])
+
+    got, calls = with_winners(step)
+    assert calls == 2
+    torch.testing.assert_close(got, stock(step), atol=1e-4, rtol=1e-5)
+    (problem,) = [miss_of(t).problem for t in tallies() if t.problem.backward]
+    assert (problem.gradient, problem.bias) == (wanted.split()[0], "bias" in wanted)
+
+
+def test_winograds_algorithm_has_no_more_error_than_stock_and_leaves_infinities_to_it():
+    x, weight = torch.randn(1, 64, 28, 28).relu(), torch.randn(64, 64, 3, 3)
+    forget_winners()
+    default = conv2d(x, weight, padding=1)
+    assert give_winners(lambda names: names[0])[0].startswith("winograd2")
+    exact = stock(lambda: conv2d(x.double(), weight.double(), padding=1))
+    assert (conv2d(x, weight, padding=1) - exact).norm() < 1.5 * (default - exact).norm()
+
+    x[0, 3, 5, 5] = math.inf
+    got = conv2d(x, weight, padding=1)
+    assert torch.equal(got, stock(lambda: conv2d(x, weight, padding=1)))
+    assert (tuned.stats().tuned_calls, tuned.stats().bypassed["not_finite"]) == (1, 1)
 
 
 def test_other_convolutions_and_errors_are_left_to_pytorch():
     x, weight = torch.randn(1, 4, 6, 6), torch.randn(4, 4, 3, 3)
     with_winners(lambda: conv2d(x, weight))
     for call in (
-        lambda: conv2d(x, weight[:, :2], groups=2),
-        lambda: conv_transpose2d(x, weight),
+        lambda: conv2d(x.double(), weight[:, :2].double(), groups=2),
+        lambda: conv2d(x, weight[:3, :2], groups=2),
+        lambda: conv2d(x, weight, groups=0),
+        lambda: conv_transpose2d(x, weight, output_padding=1),
+        lambda: conv_transpose2d(x, weight, padding=4),
         lambda: conv2d(x[:, :, :2], weight),
         lambda: conv2d(x[:0], weight),
         lambda: conv2d(x, weight[:, :3]),
@@ -97,7 +163,6 @@ def test_other_convolutions_and_errors_are_left_to_pytorch():
         lambda: conv2d(x, weight, padding=-1),
         lambda: conv2d(x, weight.mT),
         lambda: conv2d(x.mT, weight),
-        lambda: torch.conv3d(x[None, :1], weight[:, None]),
         lambda: conv2d(x.to_mkldnn(), weight).to_dense(),
     ):
         assert outcome_of(call) == stock(lambda: outcome_of(call))  # noqa: B023
@@ -114,7 +179,7 @@ def test_images_of_about_the_same_size_share_one_result():
         lambda: [call(11, 17), call(16, 32), call(16, 33)], first=lambda: call(12, 20)
     )
     assert calls == 2
-    misses = [miss_of(each) for each in tallies() if each.problem.axes[3:] == [5, 2]]
+    misses = [miss_of(each) for each in tallies() if each.problem.axes[3:5] == [5, 2]]
     assert all(miss.bucket == bucket_of(miss.problem) for miss in misses)
     assert len({subject_of(miss.problem, miss.bucket) for miss in misses}) == len(misses) == 2
     low, high = misses[0].bucket.edges(misses[0].problem)

@@ -67,6 +67,15 @@ def test_attention_has_less_error_than_tf32(high):
     assert 1e-5 < error(got, exact) < error(rounded, exact)
 
 
+@pytest.mark.parametrize(("kernel", "stride"), [(1, 1), (3, 1), (3, 2)])
+def test_a_convolution_has_less_error_than_tf32(high, kernel, stride):
+    x, w = torch.randn(1, 96, 32, 32), torch.randn(128, 96, kernel, kernel)
+    got = coarsely(lambda: functional.conv2d(x, w, stride=stride))
+    exact = functional.conv2d(x.double(), w.double(), stride=stride)
+    rounded = functional.conv2d(as_tf32(x), as_tf32(w), stride=stride)
+    assert 5e-7 < error(got, exact) < 0.7 * error(rounded, exact)
+
+
 def test_the_input_on_which_the_docs_say_it_is_worse_than_tf32(high):
     x, w = torch.randn(256, 256), torch.randn(256, 256)
     x[:, 0], w[:, 0] = 0, 1e4

@@ -278,7 +278,7 @@ def test_what_is_left_to_pytorch_is_counted_unless_it_fails_or_is_empty():
     a, q = torch.randn(8, 8), torch.randn(1, 2, 8, 8, requires_grad=True)
     uncovered = {
         "dtype": lambda: a.cfloat() @ a.cfloat(),
-        "shape": lambda: conv2d(q, torch.ones(2, 1, 3, 3), groups=2),
+        "shape": lambda: conv2d(q, torch.ones(2, 1, 3, 3), stride=100, groups=2),
         "scalars": lambda: torch.addmm(a, a, a, alpha=1e6),
         "not_finite": lambda: attend(q, q * math.inf, q),
         "no_fixed_order": lambda: torch.autograd.grad(attend(q, q, q).sum(), q),

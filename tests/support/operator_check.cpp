@@ -1,4 +1,4 @@
-// Checks one instruction family's quantized multiplies and convolutions.
+// Checks one instruction family's quantized multiplies, and its convolutions on slabs.
 //
 //   operator_check results FAMILY CASES  random plans on random problems, against their references
 //   operator_check order FAMILY CASES    the same bits from any plan, when reproducible
@@ -12,8 +12,8 @@
 #include "audit_check.h"
 #include "check.h"
 #include "common/numbers.h"
-#include "ops/conv/convolve.h"
 #include "ops/conv/description.h"
+#include "ops/conv/slabs.h"
 #include "ops/gemm/multiply.h"
 #include "tuner/operands.h"
 #include "tuner/order_check.h"
@@ -117,8 +117,8 @@ Conv convolution() {
   call.weight_last = call.dims == 2 && pick({false, true});
   lay_out(call);
   if (pick({false, false, true})) {  // a slice of a larger input
-    call.input = Images::dense(call.in_channels + 1, call.height + 2, call.width + (call.dims - 1),
-                               call.input_last);
+    call.input = Images::dense(call.in_channels + 1,
+                               {1, call.height + 2, call.width + (call.dims - 1)}, call.input_last);
   }
   return call;
 }

@@ -34,5 +34,8 @@ def problems(rng):
         Problem(op="conv1d", m=m, n=size(512), k=size(512), **conv),
         Problem(op="conv2d", m=size(256), n=size(512), k=size(512), width=size(256), **conv),
         Problem.conv2d(20 + m, 8, 8, width=20 + n, channels_last="weight", **window),
+        Problem.conv2d(size(256), 24, 24, groups=rng.choice([3, 24]), backward=True, **conv),
+        Problem.conv3d(size(32), size(64), size(64), depth=size(32), gradient="weight", **conv),
+        Problem.conv_transpose1d(m, size(64), size(64), stride=3, output_padding=2, **conv),
         Problem.mm(m, n, k, **views),
     ]

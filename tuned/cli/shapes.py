@@ -8,15 +8,15 @@ from typing import Annotated, Any, Literal
 import typer
 
 from tuned.formats import Defaults, cells
-from tuned.problem import Mask, Op, Weights
+from tuned.problem import Gradient, Mask, Op, Weights
 
 _OF_WEIGHTS = functools.partial(typer.Option, rich_help_panel="For quantized weights")
 _OF_ATTENTION = functools.partial(typer.Option, rich_help_panel="For --op attention")
-_OF_CONV = functools.partial(typer.Option, rich_help_panel="For --op conv1d and conv2d")
+_OF_CONV = functools.partial(typer.Option, rich_help_panel="For convolutions")
 
 
 def _pair(help: str) -> Any:
-    return _OF_CONV(metavar="N | HxW", help=help)
+    return _OF_CONV(metavar="N | HxW | DxHxW", help=help)
 
 
 def _defaults(
@@ -37,6 +37,9 @@ def _defaults(
     ] = "float32",
     batch: Annotated[int, typer.Option(help="Matrices in each operand, or images.")] = 1,
     bias: Annotated[bool, typer.Option("--bias", help="Add a bias.")] = False,
+    backward: Annotated[
+        bool, typer.Option("--backward", help="The gradients of attention, or of a convolution.")
+    ] = False,
     weights: Annotated[
         Weights | None, _OF_WEIGHTS(case_sensitive=False, help="--dtype is then the input's.")
     ] = None,
@@ -52,7 +55,6 @@ def _defaults(
             case_sensitive=False, help="What a mask varies along. For padding, use keys."
         ),
     ] = None,
-    backward: Annotated[bool, _OF_ATTENTION("--backward", help="Its gradients.")] = False,
     width: Annotated[int | None, _OF_CONV(help="Of the input. Without it, m.")] = None,
     kernel_size: Annotated[str | None, _pair("Without it, 1.")] = None,
     stride: Annotated[str | None, _pair("Without it, 1.")] = None,
@@ -62,15 +64,25 @@ def _defaults(
         Literal["both", "input", "weight"] | None,
         _OF_CONV(case_sensitive=False, help="Which tensors have that memory format."),
     ] = None,
+    depth: Annotated[int | None, _OF_CONV(help="Of a 3D input. Without it, m.")] = None,
+    groups: Annotated[int | None, _OF_CONV(help="It divides n and k. Without it, 1.")] = None,
+    output_padding: Annotated[str | None, _pair("If it is transposed. Without it, 0.")] = None,
+    gradient: Annotated[
+        Gradient | None,
+        _OF_CONV(case_sensitive=False, help="Only this one, and the bias's with --bias."),
+    ] = None,
 ) -> Defaults:
     pairs = {"kernel_size": kernel_size, "stride": stride, "padding": padding, "dilation": dilation}
+    pairs["output_padding"] = output_padding
     read: dict[str, Any] = {
         name: cells.pair(name, text) for name, text in pairs.items() if text is not None
     }
     if channels_last:
         read["channels_last"] = cells.channels_last("channels_last", channels_last)
     usual = op, dtype, batch, bias, heads, kv_heads, causal, mask, backward
-    return Defaults(*usual, weights, group_size, width, **read)
+    return Defaults(
+        *usual, weights, group_size, width, depth=depth, groups=groups, gradient=gradient, **read
+    )
 
 
 def with_shape_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -15,8 +15,9 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[,.' _\xa0\u202f\u2019]\d{3}){1,9}(?=(?:[
 _SCIENTIFIC = re.compile(r"(\d)(?:[.,](\d{1,30}))?[eE]\+?(\d{1,2})")
 _AMBIGUOUS = re.compile(r"\d{1,3}\.000")
 _STRIDES = re.compile(r"[(\[]?\s*\d{1,19}(?:\s*[,;:x\s]\s*\d{1,19}){1,2}\s*[)\]]?", re.IGNORECASE)
+_AND = r"\s*[,;x*\N{MULTIPLICATION SIGN}\s]\s*"
 _PAIR = re.compile(
-    r"[(\[]?\s*(\d{1,9})(?:\.0)?(?:\s*[,;x*\N{MULTIPLICATION SIGN}\s]\s*(\d{1,9})?)?\s*[)\]]?",
+    rf"[(\[]?\s*(\d{{1,9}})(?:\.0)?(?:{_AND}(?:(\d{{1,9}})(?:{_AND}(\d{{1,9}}))?)?)?\s*[)\]]?",
     re.IGNORECASE,
 )
 _LAYOUTS: dict[str, bool | str] = {"both": True, "input": "input", "weight": "weight"}
@@ -58,9 +59,9 @@ def strides(name: str, text: str) -> tuple[int, ...]:
 
 
 def pair(name: str, text: str) -> tuple[int, ...]:
-    """For both axes of a convolution, or for each."""
+    """For all axes of a convolution, or for each."""
     if (both := _PAIR.fullmatch(text)) is None:
-        raise BadInput(f"{name} is {text[:40]!r}: write one number or two, like 3 or 3x1")
+        raise BadInput(f"{name} is {text[:40]!r}: write one number, or one for each axis, like 3x1")
     return tuple(int(digits) for digits in both.groups() if digits)
 
 

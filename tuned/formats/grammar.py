@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tuned.buckets import Range
 from tuned.errors import BadInput
-from tuned.problem import Mask, Op, Problem, View, Weights
+from tuned.problem import Gradient, Mask, Op, Problem, View, Weights
 
 LineReader = Callable[[str], Problem | Range | None]
 """Gives None for a line that names no problem, and raises BadInput for a bad one."""
@@ -60,6 +60,10 @@ class Defaults(NamedTuple):
     padding: tuple[int, ...] | None = None
     dilation: tuple[int, ...] | None = None
     channels_last: bool | str | None = None
+    depth: int | None = None
+    groups: int | None = None
+    output_padding: tuple[int, ...] | None = None
+    gradient: Gradient | None = None
 
     def fields(self) -> dict[str, Any]:
         """Of a Problem, less those that were not given."""

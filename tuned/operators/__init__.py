@@ -11,6 +11,7 @@ from msgspec import UNSET
 
 from tuned.errors import BadInput
 from tuned.operators.attention import Attention
+from tuned.operators.conv import OPS as CONVOLUTIONS
 from tuned.operators.conv import Conv
 from tuned.operators.description import Operator, assign
 from tuned.operators.dtypes import is_integer
@@ -30,8 +31,7 @@ OPERATORS: dict[str, Operator] = {
     "mm": _GEMM,
     "mv": Mv(),
     "attention": Attention(),
-    "conv1d": Conv(),
-    "conv2d": Conv(),
+    **dict.fromkeys(CONVOLUTIONS, Conv()),
 }
 """By a problem's `op`, unless it is a quantized multiply."""
 EVERY_OPERATOR = tuple(dict.fromkeys((*OPERATORS.values(), _INTEGERS, *_BY_WEIGHTS.values())))
@@ -69,7 +69,7 @@ def normalise(problem: Problem) -> None:
 
 
 def _refusal(problem: Problem, operator: Operator, name: str) -> BadInput:
-    ops = OPERATORS.keys() & _OWNERS[name].split()
+    ops = OPERATORS.keys() & _OWNERS[name].replace(",", "").split()
     if not ops or problem.op in ops:
         return BadInput(f"{operator.name} takes no {name}: leave it out")
     return BadInput(

@@ -56,8 +56,6 @@ class Operator(ABC):
     aliases: ClassVar[dict[str, str]] = {}
     """Other programs' names for its ops."""
     runs_on_gpus = True
-    share_of_pace: float = 1
-    """How fast our CPU kernels do its operations at best, beside a multiply's. 0 if unknown."""
 
     @abstractmethod
     def normalise(self, problem: Problem) -> None:
@@ -86,6 +84,10 @@ class Operator(ABC):
     @abstractmethod
     def reference_bytes(self, problem: Problem, is_whole: bool) -> int:
         """What checking it takes besides: every output worked out, or else projections of them."""
+
+    def share_of_pace(self, problem: Problem) -> float:
+        """How fast our CPU kernels do its operations at best, beside a multiply's. 0 if unknown."""
+        return 1
 
     def views(self, problem: Problem) -> tuple[View, View, View]:
         raise BadInput(f"it is {self.name}, and no single matrix multiply")

@@ -1,6 +1,10 @@
-// Our own kernels as a backend. A candidate's name is its plan's.
-#include "ops/conv/convolve.h"
+// Our own kernels as backends: on slabs, on slabs in 16-bit integers, and on planes. A candidate's
+// name is its plan's.
 #include "ops/conv/description.h"
+#include "ops/conv/pass.h"
+#include "ops/conv/planes/convolve.h"
+#include "ops/conv/slabs.h"
+#include "ops/gemm/int16/multiply.h"
 #include "ops/gemm/planner.h"
 #include "ops/planned.h"
 
@@ -11,6 +15,29 @@ constexpr std::size_t kPlansForEachCut = 8;
 // Packing the weight again for each slab costs about as much as multiplying this many pixels.
 constexpr Index kFewPixels = 128;
 
+bool is_multiply(const Problem& problem) {
+  return problem.op == Op::conv && as<Conv>(problem).is_multiply();
+}
+
+// Where the call is one multiply, planes still come first if the kernel overlaps itself much, and
+// the input's rows are contiguous or Winograd's algorithm applies.
+bool are_planes_likelier(const Conv& call) {
+  if (!call.is_multiply()) return true;
+  const Index overlap = volume_of(call.kernel()) / (call.down.stride * call.across.stride);
+  return overlap > 1 && (!call.input_last || conv::pass_of(call).is_3x3());
+}
+
+bool is_int16_likely(const Conv& call) {
+  constexpr double kLikelyToWin = 1.1;
+  return call.is_multiply() && !conv::pass_of(call).is_3x3() &&
+         int16::expected_gain(best_isa(), call.as_multiply()) > kLikelyToWin;
+}
+
+// So that the best guess of each backend comes early.
+Rank rank_among(std::size_t place, bool is_likeliest) {
+  return rank_of(place > 0 ? place + 2 : is_likeliest ? 0 : 1);
+}
+
 class Convolving final : public PlannedKernel {
  public:
   static constexpr Op kOp = Op::conv;
@@ -20,6 +47,7 @@ class Convolving final : public PlannedKernel {
   static std::vector<conv::Plan> plans_for(const Problem& problem, const Wish& wish) {
     const Conv& call = as<Conv>(problem);
     std::vector<conv::Plan> plans;
+    if (!call.is_multiply()) return plans;
     if (const auto gemm = conv::as_pointwise(call)) {
       for (const Plan& plan : gt::plans_for(best_isa(), *gemm, wish.threads, wish.exhaustive)) {
         plans.push_back({conv::Plan{}.pixels, plan});
@@ -46,8 +74,18 @@ class Convolving final : public PlannedKernel {
     return plans;
   }
 
+  static Rank rank_at(std::size_t place, const Problem& problem) {
+    const Conv& call = as<Conv>(problem);
+    const bool has_planes = call.dtype != DType::float64 && !call.reproducible;
+    if (is_int16_likely(call) || (has_planes && are_planes_likelier(call)))
+      return rank_among(place, false);
+    return rank_of(place);
+  }
+
   explicit Convolving(const conv::Plan& plan) : plan_(plan) {}
-  [[nodiscard]] bool supports(const Problem& problem) const override { return problem.op == kOp; }
+  [[nodiscard]] bool supports(const Problem& problem) const override {
+    return is_multiply(problem);
+  }
   void run(const Problem& problem, int threads, Scratch& scratch) const override {
     conv::convolve(best_isa(), plan_, as<Conv>(problem), threads, scratch);
   }
@@ -66,8 +104,87 @@ class Convolving final : public PlannedKernel {
   conv::Plan plan_;
 };
 
+class ConvolvingInt16 final : public PlannedKernel {
+ public:
+  static constexpr Op kOp = Op::conv;
+  static constexpr auto plan_named = conv::int16_plan_named;
+  static int& team_of(conv::Int16Plan& plan) { return plan.multiply.threads; }
+
+  static std::vector<conv::Int16Plan> plans_for(const Problem& problem, const Wish& /*wish*/) {
+    constexpr double kWorthRacing = 0.9;
+    const Conv& call = as<Conv>(problem);
+    std::vector<conv::Int16Plan> plans;
+    if (!call.is_multiply() || int16::expected_gain(best_isa(), call.as_multiply()) < kWorthRacing)
+      return plans;
+    if (const auto gemm = conv::as_pointwise(call)) {
+      for (const int16::Plan& plan : int16::plans_for(conv::by_rows(*gemm)))
+        plans.push_back({conv::Int16Plan{}.pixels, plan});
+      return plans;
+    }
+    const bool crossed = int16::crosses_first();
+    return {{384, {crossed}}, {384, {!crossed}}, {768, {crossed}}, {192, {crossed}}};
+  }
+
+  static Rank rank_at(std::size_t place, const Problem& problem) {
+    return rank_among(place, is_int16_likely(as<Conv>(problem)));
+  }
+
+  explicit ConvolvingInt16(const conv::Int16Plan& plan) : plan_(plan) {}
+  [[nodiscard]] bool is_coarse() const override { return true; }
+  [[nodiscard]] bool supports(const Problem& problem) const override {
+    return is_multiply(problem) && int16::can_multiply(best_isa(), as<Conv>(problem).as_multiply());
+  }
+  void run(const Problem& problem, int threads, Scratch& scratch) const override {
+    conv::convolve(best_isa(), plan_, as<Conv>(problem), threads, scratch);
+  }
+
+ private:
+  conv::Int16Plan plan_;
+};
+
+class ConvolvingOnPlanes final : public PlannedKernel {
+ public:
+  static constexpr Op kOp = Op::conv;
+  static constexpr auto plan_named = conv::planes_plan_named;
+  static int& team_of(conv::PlanesPlan& plan) { return plan.threads; }
+
+  static std::vector<conv::PlanesPlan> plans_for(const Problem& problem, const Wish& /*wish*/) {
+    if (!ConvolvingOnPlanes({}).supports(problem)) return {};
+    return conv::planes_plans_for(best_isa(), as<Conv>(problem));
+  }
+
+  static Rank rank_at(std::size_t place, const Problem& problem) {
+    const Conv& call = as<Conv>(problem);
+    return are_planes_likelier(call) && !is_int16_likely(call) ? rank_of(place)
+                                                               : rank_among(place, false);
+  }
+
+  explicit ConvolvingOnPlanes(const conv::PlanesPlan& plan) : plan_(plan) {}
+  [[nodiscard]] bool is_coarse() const override {
+    return plan_.algorithm == conv::Algorithm::winograd4;
+  }
+  // The reproducible order of a call that is one multiply is the multiply's.
+  [[nodiscard]] bool supports(const Problem& problem) const override {
+    return problem.op == kOp && problem.dtype != DType::float64 &&
+           !(problem.reproducible && is_multiply(problem)) &&
+           (problem.precision_high || !is_coarse());
+  }
+  void run(const Problem& problem, int threads, Scratch& scratch) const override {
+    conv::convolve(best_isa(), plan_, as<Conv>(problem), threads, scratch);
+  }
+
+ private:
+  conv::PlanesPlan plan_;
+};
+
 }  // namespace
 
-std::unique_ptr<Backend> conv_backend() { return std::make_unique<PlannedBackend<Convolving>>(); }
+BackendList conv_backends() {
+  BackendList all;
+  all.push_back(std::make_unique<PlannedBackend<Convolving>>());
+  all.push_back(std::make_unique<PlannedBackend<ConvolvingInt16>>());
+  all.push_back(std::make_unique<PlannedBackend<ConvolvingOnPlanes>>());
+  return all;
+}
 
 }  // namespace gt

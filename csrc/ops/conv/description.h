@@ -7,7 +7,7 @@
 namespace gt {
 
 const Operator& conv_operator();
-std::unique_ptr<Backend> conv_backend();
+BackendList conv_backends();
 std::unique_ptr<Reference> conv_reference(const Conv& call);
 void add_conv_spots(const Conv& call, Spots& spots);
 

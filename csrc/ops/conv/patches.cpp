@@ -4,21 +4,12 @@
 #include <cstring>
 
 #include "common/scratch.h"
+#include "ops/conv/pass.h"
 
 namespace gt::conv {
 namespace {
 
 constexpr Index kLongPiece = 8;  // elements
-
-// The values of t, from 0 to count, for which start + t * step lies in the input.
-struct Inside {
-  Index first, end;
-
-  Inside(Index start, Index step, Index count, Index size)
-      : first(start >= 0 ? 0 : std::min(ceil_div(-start, step), count)), end(count) {
-    if (start + (count - 1) * step >= size) end = std::max(ceil_div(size - start, step), first);
-  }
-};
 
 template <class T>
 void copy(const T* __restrict from, Index step, T* __restrict to, Index to_step, Index count) {

@@ -156,8 +156,9 @@ class GemmOperator final : public OperatorFor<Gemm> {
   }
 
   void add_spots(const Problem& call, Spots& spots) const override {
-    for (const auto& place : places_in(as<Gemm>(call), spots))
-      add_spot(as<Gemm>(call), place, spots);
+    const Gemm& gemm = as<Gemm>(call);
+    for (const auto& place : spots.pick({gemm.batch, gemm.m, gemm.n}, 3, 24))
+      add_spot(gemm, place, spots);
   }
 
   [[nodiscard]] std::optional<Overwritten> overwritten(const Problem& call) const override {

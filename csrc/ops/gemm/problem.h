@@ -92,6 +92,7 @@ struct Gemm : ProblemOf<Op::gemm> {
   // The same product with the operands swapped: d' = b' @ a'. It must not be quantized.
   [[nodiscard]] Gemm swapped() const {
     Gemm gemm{{dtype, reproducible}, batch, n, m, k, b.transposed(), a.transposed()};
+    gemm.precision_high = precision_high;
     gemm.c = c.transposed();
     gemm.d = d.transposed();
     gemm.alpha = alpha;

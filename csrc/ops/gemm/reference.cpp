@@ -56,41 +56,6 @@ double initial(Index batch, Index i, Index j) {
   return (static_cast<int>((batch * 29 + i * 53 + j * 37) & 127) * 2 - 127) / 128.0;
 }
 
-// The error allowed in one element is `absolute + relative * |value|`: one rounding to the output
-// type, and summing k random terms in any order in the accumulator type.
-struct Tolerance {
-  double absolute;
-  double relative;
-  double of_product = 0;  // relative to the value without its addend, if that is rounded too
-  // For rounding the operands to 16-bit integers: eight times the spread of that error. In a sum of
-  // elements, these add up as squares.
-  double of_operands = 0;
-
-  explicit Tolerance(const Gemm& gemm) {
-    const auto k = static_cast<double>(gemm.k);
-    const double summing = gemm.dtype == DType::float64 ? 0x1p-52 : 0x1p-24;
-    // With both operands broadcast along k the terms are equal, and their errors do not cancel.
-    const double growth = gemm.a.col == 0 && gemm.b.row == 0 ? k : 4 * std::sqrt(k);
-    absolute = summing * (4 * k + 16);
-    relative = summing * (growth + 4);
-    if (gemm.precision_high) {
-      const bool has_equal_ones = gemm.a.col == 0 || gemm.b.row == 0;
-      const double spread = has_equal_ones ? std::sqrt(k) / 2 : std::sqrt(k / 18);
-      of_operands =
-          int16::usual_step(gemm.k, has_equal_ones) * std::max(8 * spread, growth == k ? k : 0);
-    }
-    if (size_of(gemm.dtype) != 2) return;
-    const double rounding = gemm.dtype == DType::bfloat16 ? 0x1p-8 : 0x1p-11;
-    relative += rounding;
-    if (gemm.rounds_product()) of_product = rounding * (1 + 4 * rounding);
-  }
-
-  [[nodiscard]] double of(double value, double addend) const {
-    return absolute + relative * std::abs(value) +
-           of_product * (std::abs(value) + std::abs(addend));
-  }
-};
-
 Finding mismatch(const char* what, Index batch, Index row, Index col, double got, double wanted,
                  CallKind call) {
   std::ostringstream text;
@@ -101,6 +66,25 @@ Finding mismatch(const char* what, Index batch, Index row, Index col, double got
 }
 
 }  // namespace
+
+Tolerance::Tolerance(const Gemm& gemm) {
+  const auto k = static_cast<double>(gemm.k);
+  const double summing = gemm.dtype == DType::float64 ? 0x1p-52 : 0x1p-24;
+  // With both operands broadcast along k the terms are equal, and their errors do not cancel.
+  const double growth = gemm.a.col == 0 && gemm.b.row == 0 ? k : 4 * std::sqrt(k);
+  absolute = summing * (4 * k + 16);
+  relative = summing * (growth + 4);
+  if (gemm.precision_high) {
+    const bool has_equal_ones = gemm.a.col == 0 || gemm.b.row == 0;
+    const double spread = has_equal_ones ? std::sqrt(k) / 2 : std::sqrt(k / 18);
+    of_operands =
+        int16::usual_step(gemm.k, has_equal_ones) * std::max(8 * spread, growth == k ? k : 0);
+  }
+  if (size_of(gemm.dtype) != 2) return;
+  const double rounding = gemm.dtype == DType::bfloat16 ? 0x1p-8 : 0x1p-11;
+  relative += rounding;
+  if (gemm.rounds_product()) of_product = rounding * (1 + 4 * rounding);
+}
 
 GemmReference::GemmReference(const Gemm& gemm) {
   const auto work = static_cast<Index>(std::min(gemm.flops() / 2, 0x1p60));

@@ -6,12 +6,31 @@
 // small problem a segment is one element.
 #pragma once
 
+#include <cmath>
 #include <vector>
 
 #include "common/operator.h"
 #include "ops/gemm/problem.h"
 
 namespace gt {
+
+// The error allowed in one element is `absolute + relative * |value|`: one rounding to the output
+// type, and summing k random terms in any order in the accumulator type.
+struct Tolerance {
+  double absolute;
+  double relative;
+  double of_product = 0;  // relative to the value without its addend, if that is rounded too
+  // For rounding the operands to 16-bit integers: eight times the spread of that error. In a sum of
+  // elements, these add up as squares.
+  double of_operands = 0;
+
+  explicit Tolerance(const Gemm& gemm);
+
+  [[nodiscard]] double of(double value, double addend) const {
+    return absolute + relative * std::abs(value) +
+           of_product * (std::abs(value) + std::abs(addend));
+  }
+};
 
 class GemmReference final : public Reference {
  public:

@@ -65,7 +65,8 @@ double error_of_int16(const Gemm& gemm, Index batch, Index i, Index j) {
 }
 
 template <class T>
-void add_float_spot(const Gemm& gemm, Index batch, Index i, Index j, Spots& spots) {
+void add_float_spot(const Gemm& gemm, Index batch, Index i, Index j, Spots& spots,
+                    double more_error) {
   const Arithmetic& in = gemm.dtype == DType::float64 ? kInFloat64 : kInFloat32;
   const T* const output = &element<T>(gemm.d, batch, i, j);
   const Terms terms = terms_of<T>(gemm, batch, i, j);
@@ -82,6 +83,7 @@ void add_float_spot(const Gemm& gemm, Index batch, Index i, Index j, Spots& spot
   Estimate sum{alpha * terms.sum, std::abs(alpha) * terms.size + std::abs(addend),
                in.error_of_sum(gemm.k) * (std::abs(alpha) * terms.summed + std::abs(addend)) +
                    in.tiny * (held + steps + std::abs(gemm.beta))};
+  sum.error += more_error;
   if (spots.are_coarse()) sum.error += std::abs(alpha) * error_of_int16<T>(gemm, batch, i, j);
   if (gemm.rounds_product()) {
     sum.error += error_of_storing(gemm.dtype, sum) + error_of_storing(gemm.dtype, {addend});
@@ -102,15 +104,11 @@ void add_integer_spot(const Gemm& gemm, Index i, Index j, Spots& spots) {
 
 }  // namespace
 
-void add_spot(const Gemm& gemm, const Spots::Place& place, Spots& spots) {
+void add_spot(const Gemm& gemm, const Spots::Place& place, Spots& spots, double more_error) {
   if (is_integer(gemm.dtype)) return add_integer_spot(gemm, place[1], place[2], spots);
   with_type(gemm.dtype, [&](auto type) {
-    add_float_spot<decltype(type)>(gemm, place[0], place[1], place[2], spots);
+    add_float_spot<decltype(type)>(gemm, place[0], place[1], place[2], spots, more_error);
   });
-}
-
-std::vector<Spots::Place> places_in(const Gemm& gemm, Spots& spots) {
-  return spots.pick({gemm.batch, gemm.m, gemm.n}, 3, 24);
 }
 
 }  // namespace gt

@@ -20,6 +20,10 @@ struct Neon : Vectors<16> {
     sum = fused(a, b, sum);
   }
 
+  GT_INLINE static void multiply_add_loaded(Floats& sum, Floats a, const float* b) {
+    sum = fused(a, read<Floats>(b), sum);
+  }
+
   using Vectors::load;
   using Vectors::store;
 

@@ -72,6 +72,11 @@ struct Vectors {
     sum += a * b;
   }
 
+  // The same, in one instruction if it can read a factor from memory.
+  GT_INLINE static void multiply_add_loaded(Floats& sum, Floats a, const float* b) {
+    sum += a * read<Floats>(b);
+  }
+
   // Whether `multiply_add` and `fused` round only once. The reproducible mode needs
   // that, and has no other sum of a product, which the compiler would be free to fuse or not.
   static constexpr bool kFuses = false;

@@ -25,6 +25,15 @@ struct AvxVectors : Vectors<kSize> {
   }
 
   template <class V>
+  GT_INLINE static void multiply_add_loaded(V& sum, V a, const float* b) {
+    V result = sum;
+    asm volatile("vfmadd231ps %2, %1, %0"
+                 : "+v"(result)
+                 : "v"(a), "m"(*reinterpret_cast<const char (*)[kSize]>(b)));
+    sum = result;
+  }
+
+  template <class V>
   GT_INLINE static void multiply_add_shorts(V& sum, V a, V b) {
     V result = sum;
     V products;

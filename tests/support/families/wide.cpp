@@ -19,6 +19,9 @@ struct Wide : Vectors<64> {
   static void multiply_add(V& sum, V a, V b) {
     sum = fused(a, b, sum);
   }
+  static void multiply_add_loaded(Floats& sum, Floats a, const float* b) {
+    sum = fused(a, load(b), sum);
+  }
 };
 
 }  // namespace

@@ -87,7 +87,7 @@ def _op_or_type(name: str, text: str) -> Settings:
     if op := _OPS.get(bare):
         return {"op": op}
     if _SOME_CONVOLUTION.search(bare):
-        return {_KIND + name: text}
+        return {operators.KIND + name: text}
     is_type = cells.names_a_type(text) and (name.lower().startswith("prec") or not text.isdigit())
     if is_type:
         return {"dtype": cells.dtype(name, text)}
@@ -131,7 +131,6 @@ def _only(usual: str, advice: str) -> Column:
 
 
 _SAME_TYPE = "the type of "
-_KIND = "the kind in "
 _QUANTIZED_BY = "quantized by "
 _NAMESPACE = re.compile(r"^(aten::|torch\.)?(nn\.)?(functional\.)?")
 _OPS = {op: op for op in OPERATORS}
@@ -177,10 +176,6 @@ _PATTERNS = {
     "bs|bsz|l": _only(
         r"1(\.0)?", "may be a batch: name the column batch if it is, and note if it is not"
     ),
-    "(num)?groups|groupcount": _only(
-        r"1(\.0)?",
-        "may be a batch: name the column batch if it is. Grouped convolutions are not tuned",
-    ),
     "[abcd]?(layouts?|major|order)|(layout|order)[abcd]|trans|transposed?": Column(_layout),
     f"(?!acc|scale|bias|kv|ind).*({_TYPE}|precision).*": _OTHER_TYPE,
 }
@@ -223,7 +218,7 @@ def row_reader(headings: list[str], defaults: Defaults) -> Callable[[list[str]],
     used = [each for each in every if not each[2].own]
     owned = [(i, name, column.own) for i, name, column in every if column.own]
     with_own = {
-        owner: [each for each in every if not each[2].own or each[2].own.owner == owner]
+        owner: [each for each in every if not each[2].own or each[2].own.is_read_by(owner)]
         for owner in operators.OWNERS.values()
     }
     _check(headings, [(name, column.field) for _, name, column in used if column.field])
@@ -256,8 +251,12 @@ def row_reader(headings: list[str], defaults: Defaults) -> Callable[[list[str]],
         owner = operators.OWNERS.get(given.get("weights", defaults.weights) or op or "")
         if owner:
             given = settings(row, with_own[owner])
+            if "3d" not in (op or ""):  # a depth is then a network's, or the channels
+                given.pop("depth", None)
+            if owner != operators.CONV:
+                given.pop("gradient", None)
         if owned:
-            others = [(i, name, own) for i, name, own in owned if own.owner != owner]
+            others = [(i, name, own) for i, name, own in owned if not own.is_read_by(owner)]
             operators.check_others(
                 op, [Cell(name, row[i], own) for i, name, own in others if row[i:] and row[i]]
             )
@@ -287,8 +286,8 @@ def _check(headings: list[str], fields: list[tuple[str, str]]) -> None:
 def _normalised(op: str | None, given: Settings, usual: Settings) -> Problem:
     """For a row that says more than a Problem's fields: operands, scales or further types."""
     for key, text in given.items():
-        if key.startswith(_KIND):
-            operators.check_kind(op, key.removeprefix(_KIND), text)
+        if key.startswith(operators.KIND):
+            operators.check_kind(op, key.removeprefix(operators.KIND), text, usual | given)
     fields = {key: value for key, value in given.items() if key in _FIELDS}
     if given.keys() & set("abcd"):
         problem = cutlass.problem(given, fields, usual)

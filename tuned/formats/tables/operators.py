@@ -15,7 +15,7 @@ from tuned.errors import BadInput
 from tuned.formats import cells
 from tuned.operators import OPERATORS
 from tuned.operators.attention import Attention
-from tuned.operators.conv import Conv
+from tuned.operators.conv import GRADIENTS, Conv
 from tuned.operators.gemm.quantized import GROUP_SIZES, Int4Weights
 from tuned.problem import ITEM_SIZES, Problem
 
@@ -26,11 +26,13 @@ CONV, ATTENTION, INT4 = Conv.name, Attention.name, Int4Weights.owner
 OWNERS = {op: each.name for op, each in OPERATORS.items() if each.name in (CONV, ATTENTION)}
 OWNERS["int4"] = INT4
 """By a row's op, or its weights."""
-_OPS = {own: " or ".join(op for op in OWNERS if OWNERS[op] == own) for own in (CONV, ATTENTION)}
+_OPS = {CONV: "a convolution such as conv2d", ATTENTION: "attention"}
 _ONLY_OF_CONVOLUTIONS = re.compile(
     r"(kernel|filter)[\W_]*(size|shape)|(kernel|filter|stride|pad)[\W_]*[hw]$|padding|dilation"
     r"|depthwise|^kh$"
 )
+KIND = "the kind in "
+"""Before a heading, in a row's settings: what that column calls the row."""
 OFF = ("none", "no", "n", "false", "f", "0", "-")
 
 
@@ -41,6 +43,10 @@ class Own(NamedTuple):
     read: Reader
     evidence: float
     """That a filled cell gives for the owner. With 1 in all, a row needs an op."""
+    other_owner: str = ""
+
+    def is_read_by(self, owner: str | None) -> bool:
+        return owner in (self.owner, self.other_owner)
 
 
 class Cell(NamedTuple):
@@ -81,12 +87,25 @@ def _usually(usual: str, advice: str) -> Reader:
     return read
 
 
+def _depthwise(name: str, text: str) -> Settings:
+    is_off = text.lower() in OFF or re.fullmatch(r"[(\[0,x )\].]*", text)
+    return {} if is_off else {KIND + name: "depthwise"}
+
+
 def _mask(_: str, text: str) -> Settings:
     return {"mask": UNSET if text.lower() in OFF else text.lower()}
 
 
 def _direction(_: str, text: str) -> Settings:
-    return {"backward": True} if re.search(r"bwd|backward|\b[dw]grad", text.lower()) else {}
+    if only := re.search(
+        r"\b([dw])grad|(?:bwd|backward)[\W_]*(d|w)(?:ata|eights?)?\b", text.lower()
+    ):
+        return {"backward": True, "gradient": "weight" if "w" in only.groups() else "input"}
+    return {"backward": True} if re.search("bwd|backward", text.lower()) else {}
+
+
+def _gradient(_: str, text: str) -> Settings:
+    return {"gradient": text.lower()} if text.lower() in GRADIENTS else {}
 
 
 def memory_format(_: str, text: str) -> Settings:
@@ -96,8 +115,9 @@ def memory_format(_: str, text: str) -> Settings:
 
 _NOT_TUNED = "is not tuned: remove the column to tune the row without it"
 _ONE_AXIS = _usually(
-    "", "is for one axis: give both in one kernel_size, stride, padding or dilation, like 3x1"
+    "", "is for one axis: give all in one kernel_size, stride, padding or dilation, like 3x1"
 )
+_GROUPS = Own(CONV, _giving("groups", cells.size), 0)
 # Headings are matched in lower case, without marks or spaces. Those that repeat m, n or k must
 # agree with it.
 COLUMNS = {
@@ -115,15 +135,19 @@ COLUMNS = {
         CONV, _ONE_AXIS, 1
     ),
     "[rs]|kw": Own(CONV, _ONE_AXIS, 0),
-    "(is)?depthwise|outputpadding": Own(CONV, _usually(r"[(\[0,x )\].]*", _NOT_TUNED), 1),
+    "(in|input|image)?depth": Own(CONV, _giving("depth", cells.size), 0),
+    "outputpadding": Own(CONV, _giving("output_padding", cells.pair), 1),
+    "(num)?groups|groupcount": _GROUPS,
+    "(is)?depthwise": Own(CONV, _depthwise, 1),
+    "gradient": Own(CONV, _gradient, 0),
     "paddingmode": Own(CONV, _usually("zeros?", _NOT_TUNED), 1),
     "(n|num|numattention|q|numq)?heads|hq": Own(ATTENTION, _giving("heads", cells.size), 1),
     "h": Own(ATTENTION, _giving("heads", cells.size), 0.5),
     "(n|num)?(kv|keyvalue)heads|hkv": Own(ATTENTION, _giving("kv_heads", cells.size), 1),
     "(is)?causal": Own(ATTENTION, _giving("causal", cells.truth), 1),
     "(attn|attention|has)?mask|masktype": Own(ATTENTION, _mask, 1),
-    "(is)?backward|bwd": Own(ATTENTION, _giving("backward", cells.truth), 1),
-    "direction|pass|mode": Own(ATTENTION, _direction, 0),
+    "(is)?backward|bwd": Own(ATTENTION, _giving("backward", cells.truth), 1, CONV),
+    "direction|pass|mode": Own(ATTENTION, _direction, 0, CONV),
     "(v|qk)?head(dim|size)(v|qk)?": Own(ATTENTION, _giving("k", cells.size), 0.5),
     "dropoutp?|(sliding)?window(size)?|softcap|alibi(slopes)?": Own(
         ATTENTION, _usually(r"0[.,]0+|[(\[]?-1(, ?-1)?[)\]]?", _NOT_TUNED), 0
@@ -136,10 +160,15 @@ def check_others(op: str | None, others: list[Cell]) -> None:
     """Raises BadInput unless a row of this op may ignore these cells of other operators'."""
     for cell in others:
         said = cell.settings or {}
+        if cell.column is _GROUPS and said.get("groups") != 1:
+            raise BadInput(
+                f"{cell}, which may be a batch: name the column batch if it is, or give the row a "
+                "convolution's op"
+            )
         # Other numbers under that heading are a kernel's setting, as Triton's are.
         if said.get("group_size") in GROUP_SIZES:
             raise BadInput(f"{cell}, which is for int4: give int4 as its weights, or remove it")
-        if OWNERS.get(op or "") == CONV and (said.get("causal") or said.get("backward")):
+        if OWNERS.get(op or "") == CONV and said.get("causal"):
             raise BadInput(f"{cell}, and such a convolution {_NOT_TUNED}")
     for owner in _OPS if op is None else ():
         signs = [cell for cell in others if cell.column.owner == owner and cell.evidence]
@@ -154,14 +183,21 @@ def needs_op(sign: str, owner: str) -> BadInput:
     )
 
 
-def check_kind(op: str | None, heading: str, text: str) -> None:
+def check_kind(op: str | None, heading: str, text: str, fields: Settings) -> None:
     """Of a cell that calls its row some kind of convolution, without naming an op."""
-    if op is not None and OWNERS.get(op) != CONV:
-        return
-    if re.search(r"3d|transpose|deconv|depthwise|dw|group|backward|bwd|grad", text.lower()):
-        raise BadInput(f"{heading} is {text[:40]!r}, which is not tuned: remove the row")
+    cell = f"{heading} is {text[:40]!r}"
     if op is None:
-        raise needs_op(f"{heading} is {text[:40]!r}", CONV)
+        raise needs_op(cell, CONV)
+    # For each kind: whether the row says so too, and how it could.
+    kinds = {
+        "3d": ("3d" in op, "a 3D op"),
+        "transpose|deconv": ("transpose" in op, "an op such as conv_transpose2d"),
+        "depthwise|dw|group": (fields.get("groups", 1) > 1, "its groups"),
+        "backward|bwd|grad": (fields.get("backward") or fields.get("gradient"), "backward"),
+    }
+    for words, (is_given, what) in kinds.items():
+        if OWNERS.get(op) == CONV and re.search(words, text.lower()) and not is_given:
+            raise BadInput(f"{cell}, and the row is no such convolution: give it {what}")
 
 
 def check_quantized(problem: Problem, heading: str, text: str) -> None:

@@ -27,14 +27,15 @@ _LEAST_FLOPS_A_THREAD = 1e7
 _MOST_AT_PRECISION_HIGH = 2
 """Times our usual pace."""
 
-_Kind = tuple[str, str, int, bool]
+_Kind = tuple[str, float, str, int, bool]
 
 
 def _kind_of(problem: Problem, mode: Mode) -> _Kind | None:
     """None where the default is ours, or nothing is known of our pace."""
-    if mode.reproducible or not mode.threads or not problem.operator.share_of_pace:
+    share = problem.operator.share_of_pace(problem)
+    if mode.reproducible or not mode.threads or not share:
         return None
-    return problem.operator.name, problem.dtype, mode.threads, mode.precision_high
+    return problem.operator.name, share, problem.dtype, mode.threads, mode.precision_high
 
 
 class Prospects:
@@ -74,7 +75,7 @@ class Prospects:
         kind, pace = _kind_of(problem, mode), (self._paces or {}).get(problem.dtype)
         if kind is None or pace is None or cost <= 0:
             return None
-        expected = pace * problem.operator.share_of_pace * mode.threads
+        expected = pace * problem.operator.share_of_pace(problem) * mode.threads
         expected *= _MOST_AT_PRECISION_HIGH if mode.precision_high else 1
         rate = max(self._reached[kind], min(expected, self._beaten_at[kind] or math.inf))
         share = 1 - 1 / (rate * cost)

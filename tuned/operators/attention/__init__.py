@@ -45,7 +45,6 @@ class Attention(Operator):
     )
     runs_on_gpus = False
     exact_sizes = ("k",)
-    share_of_pace = 0.8
 
     def normalise(self, problem: Problem) -> None:
         assign(problem, bias=UNSET, dtype=dtype_named(problem.dtype))
@@ -81,6 +80,9 @@ class Attention(Operator):
     def stock(self, problem: Problem) -> str:
         name = "aten::_scaled_dot_product_flash_attention_for_cpu"
         return f"{name}_backward" if problem.backward else name
+
+    def share_of_pace(self, problem: Problem) -> float:
+        return 0.8
 
     def flops(self, problem: Problem) -> int:
         batch, m, n, k = problem.sizes

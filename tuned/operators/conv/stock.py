@@ -1,4 +1,4 @@
-"""Stock PyTorch's convolution."""
+"""Stock PyTorch's convolution, and its backward pass."""
 
 import math
 from collections.abc import Sequence
@@ -6,23 +6,33 @@ from collections.abc import Sequence
 import torch
 
 from tuned.operators.conv.native import Native, settings_of
+from tuned.operators.conv.windows import own_axes
 from tuned.operators.description import Call, Wrap
 
 
 def calls_of(call: Native, wrap: Wrap) -> tuple[Call, Call]:
-    batch, height, width, n, k, *_ = call.axes
-    kernel_size, stride, padding, dilation = settings_of(call).values()
+    batch, _, _, n, k, _ = call.axes
+    kernel_size, stride, padding, dilation, output_padding = settings_of(call).values()
 
-    def images(place: int, count: int, sizes: Sequence[int], last: bool) -> Sequence[torch.Tensor]:
-        steps = [math.prod(sizes[axis + 1 :]) * (k if last else 1) for axis in range(len(sizes))]
-        area = math.prod(sizes)
-        return wrap(place, (count, k, *sizes), (k * area, 1 if last else area, *steps))
+    def images(place: int, shape: Sequence[int], last: bool) -> Sequence[torch.Tensor]:
+        _, channels, *sizes = shape
+        area, step = math.prod(sizes), channels if last else 1
+        steps = [math.prod(sizes[axis + 1 :]) * step for axis in range(len(sizes))]
+        return wrap(place, shape, (channels * area, 1 if last else area, *steps))
 
-    x = images(0, batch, (height, width)[: call.dims], call.input_last)
-    weight = images(1, n, kernel_size, call.weight_last)
-    bias: Sequence[torch.Tensor | None] = wrap(2, (n,), (1,)) if call.bias else [None] * len(x)
-    settings = stride, padding, dilation, False, (0,) * call.dims, 1
-    return (
-        lambda i: torch.convolution(x[i], weight[i], bias[i], *settings),
-        lambda i: x[i].new_empty(n),
-    )
+    x = images(0, (batch, k, *own_axes(call.dims, call.sizes)), call.input_last)
+    filters, others = (k, n) if call.transposed else (n, k)
+    weight = images(1, (filters, others // call.groups, *kernel_size), call.weight_last)
+    settings = stride, padding, dilation, call.transposed, output_padding, call.groups
+
+    def allocate(i: int) -> object:
+        return x[i].new_empty(n)
+
+    if not call.backward:
+        bias: Sequence[torch.Tensor | None] = wrap(2, (n,), (1,)) if call.bias else [None] * len(x)
+        return lambda i: torch.convolution(x[i], weight[i], bias[i], *settings), allocate
+    is_last = call.dims > 1 and (call.input_last or call.weight_last)
+    grad = images(3, (batch, n, *own_axes(call.dims, call.out_sizes)), is_last)
+    backward = torch.ops.aten.convolution_backward.default
+    wanted = call.wants_input, call.wants_weight, call.bias
+    return lambda i: backward(grad[i], x[i], weight[i], (n,), *settings, wanted), allocate

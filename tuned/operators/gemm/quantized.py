@@ -23,8 +23,10 @@ _USUAL_GROUP_SIZE = 128
 
 
 class _Quantized(Gemm):
-    share_of_pace = 0
     runs_on_gpus = False
+
+    def share_of_pace(self, problem: Problem) -> float:
+        return 0
 
     def _check_shape(self, problem: Problem) -> None:
         if problem.batch != 1:

@@ -1,5 +1,6 @@
 """The probe's calls for each overload: seeded and small, with odd sizes, layouts and mistakes."""
 
+import functools
 import itertools
 import math
 import random
@@ -111,13 +112,21 @@ def _attention(make: _Maker, name: str) -> tuple[Call, Tensors]:
 
 def _convolution(make: _Maker, name: str) -> tuple[Call, Tensors]:
     """Through the public functions, since a trace records one of the operators that they call."""
-    dims, (batch, k, n) = make.choice([1, 2]), (min(size, 5) for size in make.sizes(3))
+    dims, (batch, k, n) = make.choice([1, 2, 2, 3]), (min(size, 5) for size in make.sizes(3))
+    groups, transposed = make.choice([1, 1, 2]), make.random() < 0.25
     kernel = make.choices([1, 3], k=dims)
-    image = [size + make.choice([0, 6]) for size in kernel]
-    inputs = [make.permuted(batch, k, *image), make.permuted(n, k, *kernel), make.dense(n)]
-    stride, padding = make.choice([1, 2]), make.choice([0, 1])
-    convolve = functional.conv1d if dims == 1 else functional.conv2d
-    return lambda x, weight, bias: convolve(x, weight, bias, stride, padding), inputs
+    image = [size + make.choice([0, 6 // dims]) for size in kernel]
+    filters = (k * groups, n) if transposed else (n * groups, k)
+    x, weight = make.permuted(batch, k * groups, *image), make.permuted(*filters, *kernel)
+    stride, padding = make.choice([1, 2]), make.choice([0, int(min(kernel) > 1)])
+    function = getattr(functional, f"conv{'_transpose' * transposed}{dims}d")
+    convolve = functools.partial(function, stride=stride, padding=padding, groups=groups)
+    if not name.endswith("_backward"):
+        return lambda *tensors: convolve(*tensors), [x, weight, make.dense(n * groups)]
+    grad = make.permuted(*convolve(x.to("meta"), weight.to("meta")).shape)
+    settings = [stride] * dims, [padding] * dims, [1] * dims, transposed, [0] * dims, groups
+    backward = getattr(torch.ops.aten, name)
+    return lambda *tensors: backward(*tensors, None, *settings, [True] * 3), [grad, x, weight]
 
 
 def _maker_of(name: str) -> Callable[[_Maker, str], tuple[Call, Tensors]]:
@@ -126,6 +135,7 @@ def _maker_of(name: str) -> Callable[[_Maker, str], tuple[Call, Tensors]]:
         "_weight_int4": _int4_weights,
         "_scaled_dot_product": _attention,
         "_convolution": _convolution,
+        "convolution": _convolution,
     }
     return next((maker for start, maker in makers.items() if name.startswith(start)), _multiply)
 

@@ -1,4 +1,4 @@
-// A convolution with the built-in kernels. Each thread copies the patches of a few pixels at a
+// A convolution that `is_multiply`. Each thread copies the patches of a few pixels at a
 // time, a *slab*, and multiplies them by the weight where that lies. A pointwise one copies
 // nothing.
 #pragma once
@@ -8,6 +8,7 @@
 
 #include "common/scratch.h"
 #include "ops/conv/problem.h"
+#include "ops/gemm/int16/plan.h"
 #include "ops/gemm/multiply.h"
 
 namespace gt::conv {
@@ -19,6 +20,14 @@ struct Plan {
   gt::Plan multiply;
 };
 
+// The same in 16-bit integers, for precision="high".
+struct Int16Plan {
+  int pixels = 256;
+  int16::Plan multiply;
+};
+
+std::string name_of(const Int16Plan& plan);
+std::optional<Int16Plan> int16_plan_named(const std::string& name);
 std::string name_of(const Plan& plan);
 std::optional<Plan> plan_named(const std::string& name);
 
@@ -29,5 +38,10 @@ std::optional<Gemm> as_pointwise(const Conv& call);
 Gemm first_slab(const Plan& plan, const Conv& call, int threads);
 
 void convolve(const Isa& isa, const Plan& plan, const Conv& call, int threads, Scratch& scratch);
+void convolve(const Isa& isa, const Int16Plan& plan, const Conv& call, int threads,
+              Scratch& scratch);
+
+// So that the output's rows are contiguous.
+inline Gemm by_rows(const Gemm& gemm) { return gemm.d.col == 1 ? gemm : gemm.swapped(); }
 
 }  // namespace gt::conv

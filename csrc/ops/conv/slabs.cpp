@@ -1,4 +1,4 @@
-#include "ops/conv/convolve.h"
+#include "ops/conv/slabs.h"
 
 #include <algorithm>
 #include <numeric>
@@ -7,6 +7,8 @@
 #include "common/parallel.h"
 #include "ops/conv/patches.h"
 #include "ops/gemm/blocks.h"
+#include "ops/gemm/int16/multiply.h"
+#include "ops/gemm/int16/part.h"
 #include "ops/gemm/multiply.h"
 #include "ops/name_reader.h"
 
@@ -49,7 +51,43 @@ struct Slabs {
     slab.a = patch_matrix(call, slab.m);
     return slab;
   }
+
+  // Calls body(slab, part) for each task that this worker takes, with its patches in `room`.
+  template <class Body>
+  void work_as(const Conv& call, const Tasks& tasks, Index worker, void* room,
+               const Body& body) const {
+    Gemm slab = largest(call);
+    slab.a.data = room;
+    Index copied = -1;
+    tasks.work_as(worker, [&](Index task, bool /*is_last*/) {
+      const Index part = task % parts;
+      const Index place = task / parts % count;
+      const Index matrix = task / parts / count;
+      const Index i = share_start(whole.m, kUnit, count, place);
+      const Index j = share_start(whole.n, kUnit, parts, part);
+      slab.m = share_start(whole.m, kUnit, count, place + 1) - i;
+      slab.n = share_start(whole.n, kUnit, parts, part + 1) - j;
+      if (std::exchange(copied, task / parts) != task / parts)
+        copy_patches(call, matrix * whole.m + i, slab.m, slab.a);
+      slab.b = whole.b.from(call.dtype, 0, 0, j);
+      slab.c = whole.c.from(call.dtype, 0, 0, j);
+      slab.d = whole.d.from(call.dtype, matrix, i, j);
+      body(slab, part);
+      return true;
+    });
+  }
 };
+
+Index patch_bytes(const Gemm& slab) {
+  return round_up(slab.a.extent(1, slab.m, slab.k) * size_of(slab.dtype), kCacheLine);
+}
+
+template <class Own, class Multiply>
+std::optional<Own> named(const std::string& name, const std::optional<Multiply>& multiply) {
+  if (!multiply) return std::nullopt;
+  const Own plan{NameReader(name).number("conv"), *multiply};
+  return plan.pixels > 0 && name_of(plan) == name ? std::optional(plan) : std::nullopt;
+}
 
 }  // namespace
 
@@ -57,11 +95,16 @@ std::string name_of(const Plan& plan) {
   return "conv" + std::to_string(plan.pixels) + "_" + name_of(plan.multiply);
 }
 
+std::string name_of(const Int16Plan& plan) {
+  return "conv" + std::to_string(plan.pixels) + "_" + name_of(plan.multiply);
+}
+
 std::optional<Plan> plan_named(const std::string& name) {
-  const auto multiply = gt::plan_named(name.substr(name.find('_') + 1));
-  if (!multiply) return std::nullopt;
-  const Plan plan{NameReader(name).number("conv"), *multiply};
-  return plan.pixels > 0 && name_of(plan) == name ? std::optional(plan) : std::nullopt;
+  return named<Plan>(name, gt::plan_named(name.substr(name.find('_') + 1)));
+}
+
+std::optional<Int16Plan> int16_plan_named(const std::string& name) {
+  return named<Int16Plan>(name, int16::plan_named(name.substr(name.find('_') + 1)));
 }
 
 std::optional<Gemm> as_pointwise(const Conv& call) {
@@ -88,8 +131,7 @@ void convolve(const Isa& isa, const Plan& plan, const Conv& call, int threads, S
   const Gemm largest = slabs.largest(call);
   const MicroKernel& kernel =
       fitting(isa, nearest_kernel(isa, whole, each), each, oriented(largest));
-  const Index for_patches =
-      round_up(largest.a.extent(1, largest.m, largest.k) * size_of(call.dtype), kCacheLine);
+  const Index for_patches = patch_bytes(largest);
   const Index bytes = for_patches + part_scratch_bytes(isa, kernel, each, oriented(largest));
   // The weight is packed once for all slabs.
   Sharing weight;
@@ -106,27 +148,50 @@ void convolve(const Isa& isa, const Plan& plan, const Conv& call, int threads, S
 
   parallel(workers, threads, [&](Index worker) {
     char* const own = memory + first_own + worker * bytes;
-    Gemm slab = largest;
-    slab.a.data = own;
-    Index copied = -1;
-    tasks.work_as(worker, [&](Index task, bool /*is_last*/) {
-      const Index part = task % slabs.parts;
-      const Index place = task / slabs.parts % slabs.count;
-      const Index matrix = task / slabs.parts / slabs.count;
-      const Index i = share_start(whole.m, kUnit, slabs.count, place);
-      const Index j = share_start(whole.n, kUnit, slabs.parts, part);
-      slab.m = share_start(whole.m, kUnit, slabs.count, place + 1) - i;
-      slab.n = share_start(whole.n, kUnit, slabs.parts, part + 1) - j;
-      if (std::exchange(copied, task / slabs.parts) != task / slabs.parts) {
-        copy_patches(call, matrix * whole.m + i, slab.m, slab.a);
-      }
-      slab.b = whole.b.from(call.dtype, 0, 0, j);
-      slab.c = whole.c.from(call.dtype, 0, 0, j);
-      slab.d = whole.d.from(call.dtype, matrix, i, j);
+    slabs.work_as(call, tasks, worker, own, [&](const Gemm& slab, Index part) {
       Shared shared;
       (each.swap ? shared.a : shared.b) = weight.of(part);
       multiply_part(isa, kernel, each, oriented(slab), false, own + for_patches, shared);
-      return true;
+    });
+  });
+}
+
+// Each slab packs the weight for itself, a range of channels at a time.
+void convolve(const Isa& isa, const Int16Plan& plan, const Conv& call, int threads,
+              Scratch& scratch) {
+  constexpr Index kMostChannels = 512;
+  if (const auto gemm = as_pointwise(call))
+    return int16::multiply(isa, plan.multiply, by_rows(*gemm), threads, scratch);
+
+  Plan cut{plan.pixels, {}};
+  cut.multiply.split = call.batch * call.pixels() > call.out_channels ? Split::m : Split::n;
+  cut.multiply.threads = plan.multiply.threads;
+  const Slabs slabs(cut, call, threads);
+  Gemm largest = slabs.largest(call);
+  largest.n = std::min(largest.n, kMostChannels);
+  const auto multiplier_in = [&](Arena& arena) {
+    return int16::Multiplier(isa, *isa.int16_kernel(plan.multiply.crossed), by_rows(largest), true,
+                             true, arena);
+  };
+  Arena own;
+  own.take<char>(patch_bytes(largest));
+  multiplier_in(own);
+  const Index room = most_scratch_bytes(threads) - Tasks::bytes_for(threads);
+  const Index workers = std::clamp<Index>(room / own.bytes(), 1, slabs.workers);
+  auto* const memory =
+      static_cast<char*>(scratch.take(Tasks::bytes_for(workers) + workers * own.bytes()));
+  const Tasks tasks(memory, slabs.tasks(), workers);
+  parallel(workers, threads, [&](Index worker) {
+    Arena arena(memory + Tasks::bytes_for(workers) + worker * own.bytes());
+    char* const patches = arena.take<char>(patch_bytes(largest));
+    int16::Multiplier multiplier = multiplier_in(arena);
+    slabs.work_as(call, tasks, worker, patches, [&](Gemm slab, Index /*part*/) {
+      for (Index left = slab.n; left > 0; left -= kMostChannels) {
+        slab.n = std::min(left, kMostChannels);
+        multiplier.run(by_rows(slab));
+        if (left <= kMostChannels) break;
+        for (View* view : {&slab.b, &slab.c, &slab.d}) *view = view->from(call.dtype, 0, 0, slab.n);
+      }
     });
   });
 }

@@ -1,0 +1,119 @@
+// The transforms of Winograd's F(m x m, 3 x 3), as in Lavin and Gray, "Fast Algorithms for
+// Convolutional Neural Networks". Each is one rule, applied down the columns and then along the
+// rows of a small square.
+#pragma once
+
+#include "simd/conv/steps.h"
+#include "simd/vectors/prefetch.h"
+#include "simd/vectors/shuffle.h"
+
+namespace gt::simd {
+
+template <int kM>
+struct WeightRule {
+  static constexpr int kIn = 3, kOut = kM + 2;
+
+  template <class V>
+  GT_INLINE static void apply(const V* g, V* to) {
+    if constexpr (kM == 2) {
+      const V ends = (g[0] + g[2]) * 0.5F;
+      to[0] = g[0];
+      to[1] = ends + g[1] * 0.5F;
+      to[2] = ends - g[1] * 0.5F;
+    } else {
+      const V near = (g[0] + g[2]) * (-1.F / 6);
+      const V far = g[0] * (1.F / 24) + g[2] * (1.F / 6);
+      to[0] = g[0] * 0.25F;
+      to[1] = near - g[1] * (1.F / 6);
+      to[2] = near + g[1] * (1.F / 6);
+      to[3] = far + g[1] * (1.F / 12);
+      to[4] = far - g[1] * (1.F / 12);
+    }
+    to[kM + 1] = g[2];
+  }
+};
+
+template <int kM>
+struct InputRule {
+  static constexpr int kIn = kM + 2, kOut = kM + 2;
+
+  template <class V>
+  GT_INLINE static void apply(const V* d, V* to) {
+    if constexpr (kM == 2) {
+      to[0] = d[0] - d[2];
+      to[1] = d[1] + d[2];
+      to[2] = d[2] - d[1];
+      to[3] = d[3] - d[1];
+    } else {
+      const V near[] = {d[4] - 4 * d[2], d[3] - 4 * d[1]};
+      const V far[] = {d[4] - d[2], d[3] - d[1]};
+      to[0] = 4 * (d[0] - d[2]) + far[0];
+      to[1] = near[0] + near[1];
+      to[2] = near[0] - near[1];
+      to[3] = far[0] + 2 * far[1];
+      to[4] = far[0] - 2 * far[1];
+      to[5] = d[5] - d[3] - 4 * far[1];
+    }
+  }
+};
+
+template <int kM>
+struct OutputRule {
+  static constexpr int kIn = kM + 2, kOut = kM;
+
+  template <class V>
+  GT_INLINE static void apply(const V* m, V* to) {
+    const V near[] = {m[1] + m[2], m[1] - m[2]};
+    if constexpr (kM == 2) {
+      to[0] = m[0] + near[0];
+      to[1] = near[1] + m[3];
+    } else {
+      const V far[] = {m[3] + m[4], m[3] - m[4]};
+      to[0] = m[0] + near[0] + far[0];
+      to[1] = near[1] + 2 * far[1];
+      to[2] = near[0] + 4 * far[0];
+      to[3] = near[1] + 8 * far[1] + m[5];
+    }
+  }
+};
+
+template <class F, class Rule>
+void transform(const conv::Transform& given) {
+  using V = Vec<F, float>;
+  const conv::Transform of = given;
+  for (Index row = 0; row < of.rows; ++row) {
+    for (Index q = 0; q < of.vectors * kCount<V>; q += kCount<V>) {
+      const float* from = of.from + row * of.from_row + q;
+      float* to = of.to + row * of.to_row + q;
+      opaque(from);
+      V half[Rule::kIn][Rule::kOut];  // by column
+      GT_UNROLL
+      for (int j = 0; j < Rule::kIn; ++j) {
+        V column[Rule::kIn];
+        GT_UNROLL
+        for (int i = 0; i < Rule::kIn; ++i)
+          column[i] = F::load(from + of.parts[i * Rule::kIn + j].plane);
+        Rule::apply(column, half[j]);
+      }
+      GT_UNROLL
+      for (int i = 0; i < Rule::kOut; ++i) {
+        V line[Rule::kIn];
+        V done[Rule::kOut];
+        GT_UNROLL
+        for (int j = 0; j < Rule::kIn; ++j) line[j] = half[j][i];
+        Rule::apply(line, done);
+        GT_UNROLL
+        for (int j = 0; j < Rule::kOut; ++j, to += of.to_part) {
+          opaque(to);
+          F::store(to, Rule::kOut < Rule::kIn && of.adds ? F::load(to) + done[j] : done[j]);
+        }
+      }
+    }
+  }
+}
+
+template <class F, int kM>
+constexpr conv::Winograd kWinograd{transform<F, WeightRule<kM>>, transform<F, InputRule<kM>>,
+                                   transform<F, OutputRule<kM>>};
+
+}  // namespace gt::simd
