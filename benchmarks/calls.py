@@ -1,5 +1,6 @@
 """One problem as a program would call it, with inputs that rotate out of the cache."""
 
+import functools
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -10,8 +11,9 @@ from harness import seconds
 import tuned
 from tuned.hook.rules.table import table
 from tuned.machine import topology
+from tuned.operators import conv
 from tuned.operators.attention import heads_of
-from tuned.operators.conv import layouts_of, windows_of
+from tuned.operators.conv import windows
 from tuned.operators.dtypes import INTEGERS
 from tuned.precision import Precision
 from tuned.protocol import Rule
@@ -22,6 +24,7 @@ Operation = Callable[..., object]
 _SAMPLE_S = 0.004
 _FORWARD = torch._scaled_dot_product_flash_attention_for_cpu
 _BACKWARD = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+_CONV_BACKWARD = torch.ops.aten.convolution_backward.default
 
 
 class Calls(ABC):
@@ -137,24 +140,38 @@ class Vectors(Calls):
         return (torch.addmv if self.problem.bias else torch.mv)(*inputs)
 
 
+def _images(
+    count: int, channels: int, sizes: Sequence[int], last: bool, dtype: str
+) -> torch.Tensor:
+    if last:
+        return _random((count, *sizes, channels), dtype).movedim(-1, 1)
+    return _random((count, channels, *sizes), dtype)
+
+
 class Convolutions(Calls):
     def __init__(self, problem: tuned.Problem) -> None:
-        batch, m, n, k = problem.sizes
-        sizes = (m, problem.width) if problem.width else (m,)
-        kernel_size, *self._options = zip(*windows_of(problem)[: len(sizes)], strict=True)
-        inputs = [
-            _random((count, *rest, k), problem.dtype).movedim(-1, 1)
-            if last
-            else _random((count, k, *rest), problem.dtype)
-            for count, rest, last in zip(
-                (batch, n), (sizes, kernel_size), layouts_of(problem), strict=True
-            )
-        ]
-        self._bias = _random((n,), problem.dtype) if problem.bias else None
-        super().__init__(problem, tuple(inputs))
+        (batch, _, n, k), dtype = problem.sizes, problem.dtype
+        own = functools.partial(windows.own_axes, windows.dims_of(problem))
+        kernel_size, *steps, output_padding = zip(*own(windows.windows_of(problem)), strict=True)
+        self._settings = *steps, windows.is_transposed(problem), output_padding, problem.groups or 1
+        input_last, weight_last = conv.layouts_of(problem)
+        inputs: Inputs = (
+            _images(batch, k, own(windows.in_sizes_of(problem)), input_last, dtype),
+            _images(*conv.weight_sizes_of(problem), kernel_size, weight_last, dtype),
+        )
+        if problem.backward:
+            sizes = own(windows.out_sizes_of(problem))
+            inputs = _images(batch, n, sizes, input_last or weight_last, dtype), *inputs
+        elif problem.bias:
+            inputs += (_random((n,), dtype),)
+        super().__init__(problem, inputs)
 
     def plain(self, *inputs: torch.Tensor) -> object:
-        return getattr(torch, self.problem.op)(*inputs, self._bias, *self._options)
+        if self.problem.backward:
+            wanted = conv.gradients_of(self.problem)
+            return _CONV_BACKWARD(*inputs, (self.problem.n,), *self._settings, wanted)
+        x, weight, *bias = inputs
+        return torch.convolution(x, weight, bias[0] if bias else None, *self._settings)
 
 
 class Attentions(Calls):
@@ -203,7 +220,6 @@ def calls_of(problem: tuned.Problem) -> Calls:
     kinds: dict[str, Callable[[tuned.Problem], Calls]] = {
         "attention": Attentions,
         "mv": Vectors,
-        "conv1d": Convolutions,
-        "conv2d": Convolutions,
+        **dict.fromkeys(conv.OPS, Convolutions),
     }
     return kinds.get(problem.op, Quantized)(problem)

@@ -72,18 +72,19 @@ def speedup(stock_s: list[float], ours_s: list[float]) -> tuple[float, str]:
     return mean, f"{mean:.2f}x ({low:.2f}x to {high:.2f}x)"
 
 
+def first_run(name: str, steps: int) -> float:
+    with harness.scratch_daemon():
+        return run(name, steps, RUN).seconds
+
+
 def gain(name: str, seconds: float, rounds: int) -> None:
     steps = steps_for(name, seconds)
-
-    def first_run() -> float:
-        with harness.scratch_daemon():
-            return run(name, steps, RUN).seconds
 
     with harness.scratch_daemon():
         run(name, steps, [*OURS, "run", "--tune", "--"])
         sides = {
             "stock": lambda: run(name, steps).seconds,
-            "first run": first_run,
+            "first run": lambda: first_run(name, steps),
             "fully tuned": lambda: run(name, steps, RUN).seconds,
         }
         times = harness.interleave(sides, rounds)

@@ -1,7 +1,6 @@
-"""Whole models from Hugging Face, with the hook on and off in interleaved rounds.
+"""Particular uses of two models from Hugging Face, with the hook on and off in interleaved rounds.
 
-Needs `pip install transformers`, and for `onnx` also onnx and onnxruntime. `quantized` needs
-torchao.
+Needs `pip install transformers`, and for `quantized` also torchao.
 """
 
 import argparse
@@ -20,7 +19,6 @@ from harness import interleave, ratio, seconds, verdict
 from transformers import AutoModel, AutoModelForCausalLM
 
 import tuned
-from tuned.native.bridge import _native
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINI = "sentence-transformers/all-MiniLM-L6-v2"
@@ -45,18 +43,6 @@ def workloads(dtype: torch.dtype) -> Iterator[tuple[str, Work]]:
     mini = AutoModel.from_pretrained(MINI, dtype=dtype).eval()
     yield "MiniLM 1x16", lambda: mini(tokens(1, 16))
     yield "MiniLM 8x64", lambda: mini(tokens(8, 64))
-
-
-def training_step(dtype: torch.dtype) -> Work:
-    model = AutoModel.from_pretrained(MINI, dtype=dtype).train()
-    optimiser = torch.optim.SGD(model.parameters(), lr=1e-6)
-
-    def step() -> None:
-        optimiser.zero_grad()
-        model(tokens(4, 32)).last_hidden_state.square().mean().backward()
-        optimiser.step()
-
-    return step
 
 
 def sampler(work: Work, switch: Work) -> Callable[[], float]:
@@ -90,20 +76,6 @@ def compare(name: str, work: Work, rounds: int) -> float:
         flush=True,
     )
     return speedup
-
-
-def speed(rounds: int) -> None:
-    with torch.no_grad():
-        speedups = [
-            compare(f"{name}, {str(dtype)[6:]}", work, rounds)
-            for dtype in DTYPES
-            for name, work in workloads(dtype)
-        ]
-    for dtype in DTYPES:
-        compare(f"MiniLM training step 4x32, {str(dtype)[6:]}", training_step(dtype), 3)
-    target = 2.2 if "avx512bf16" in _native.isas() else 2.8
-    verdict("whole models, geometric mean", statistics.geometric_mean(speedups), at_least=target)
-    verdict("whole models, worst", min(speedups), at_least=0.98)
 
 
 @torch.no_grad()
@@ -146,29 +118,6 @@ def compiled(rounds: int) -> None:
         for side, wait in waits.items():
             speedup = ratio(times["stock"], times[side])
             print(f"MiniLM 1x16, {dtype}, {side}: {speedup:.2f}x, fast after {wait:.0f} s")
-
-
-@torch.no_grad()
-def onnx(rounds: int) -> None:
-    import onnx_runtime
-
-    model = AutoModel.from_pretrained(MINI).eval()
-    for shape in (8, 64), (4, 384):
-        prompt = tokens(*shape)
-        tuned.disable()
-        rival = onnx_runtime.encoder(MINI, prompt)
-        eager = functools.partial(model, prompt)
-        torch.testing.assert_close(torch.as_tensor(rival()), eager()[0], atol=1e-3, rtol=0)
-        first_fast_answer(eager)
-        sides = {
-            "stock": sampler(eager, tuned.disable),
-            "ONNX Runtime": sampler(rival, onnx_runtime.let_torch_rest),
-            "ours": sampler(eager, tuned.enable),
-        }
-        times = interleave(sides, 5 * rounds)
-        print(", ".join(f"{side} {statistics.median(times[side]) * 1e3:.1f} ms" for side in sides))
-        name = "MiniLM {}x{}: ONNX Runtime's time over ours".format(*shape)
-        verdict(name, ratio(times["ONNX Runtime"], times["ours"]), at_least=0.95)
 
 
 @torch.no_grad()
@@ -255,10 +204,10 @@ def overhead(rounds: int) -> None:
 
 
 def main() -> None:
-    every = speed, accuracy, compiled, onnx, decoding, quantized, experts, buckets, overhead
+    every = accuracy, compiled, decoding, quantized, experts, buckets, overhead
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", nargs="?", choices=parts, default="speed")
+    parser.add_argument("what", choices=parts)
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     with harness.scratch_daemon() as folder:

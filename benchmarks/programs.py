@@ -55,11 +55,11 @@ def tuning() -> Step:
 
 
 def convolution() -> Step:
-    """Nothing to gain: stock PyTorch is as fast as we are at these convolutions."""
-    layers = [torch.nn.Conv2d(64, 64, 3, padding=1) for _ in range(4)]
+    """Nothing to gain: we have no kernels for grouped convolutions in float64."""
+    layers = [torch.nn.Conv2d(64, 64, 3, padding=1, groups=2) for _ in range(4)]
     head = torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(64, 10)
-    model = torch.nn.Sequential(*layers, *head)
-    return torch.no_grad()(lambda: model(torch.randn(random.randint(1, 16), 64, 32, 32)))
+    model = torch.nn.Sequential(*layers, *head).double()
+    return torch.no_grad()(lambda: model(torch.randn(random.randint(1, 16), 64, 32, 32).double()))
 
 
 def script() -> Step:
@@ -67,11 +67,18 @@ def script() -> Step:
     return lambda: model(torch.randn(4, random.randint(8, 64), 256)).sum().backward()
 
 
+def from_the_zoo(name: str) -> Step:
+    from zoo import WORKLOADS
+
+    return WORKLOADS[name].step_of(*WORKLOADS[name].prepare(torch.float32))
+
+
 if __name__ == "__main__":
     random.seed(0)
     torch.manual_seed(0)
     work = {each.__name__: each for each in (embedding, generation, tuning, convolution, script)}
-    step, ends = work[sys.argv[1]](), [time.time()]
+    step = work[sys.argv[1]]() if sys.argv[1] in work else from_the_zoo(sys.argv[1])
+    ends = [time.time()]
     for _ in range(int(sys.argv[2])):
         step()
         ends.append(time.time())

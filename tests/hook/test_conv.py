@@ -134,7 +134,7 @@ def test_winograds_algorithm_has_no_more_error_than_stock_and_leaves_infinities_
     x, weight = torch.randn(1, 64, 28, 28).relu(), torch.randn(64, 64, 3, 3)
     forget_winners()
     default = conv2d(x, weight, padding=1)
-    assert give_winners(lambda names: names[0])[0].startswith("winograd2")
+    assert give_winners(lambda names: names[0])[0].startswith("winogradc2")
     exact = stock(lambda: conv2d(x.double(), weight.double(), padding=1))
     assert (conv2d(x, weight, padding=1) - exact).norm() < 1.5 * (default - exact).norm()
 

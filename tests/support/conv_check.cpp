@@ -88,7 +88,9 @@ bool run_any_plan(const Isa& isa, const Conv& call) {
       run(conv::Int16Plan{pick({1, 40, 384}), {pick({false, true}), 48, 48, pick({false, true})}});
     } else {
       const Algorithm winograd = call.precision_high ? Algorithm::winograd4 : Algorithm::winograd2;
-      run(conv::PlanesPlan{pick({Algorithm::direct, Algorithm::depthwise, winograd, winograd}),
+      const Algorithm by_channel =
+          call.precision_high ? Algorithm::winogradc4 : Algorithm::winogradc2;
+      run(conv::PlanesPlan{pick({Algorithm::direct, Algorithm::depthwise, winograd, by_channel}),
                            pick({1, 30, 96, 2048}), pick({1, 20, 256})});
     }
     return true;

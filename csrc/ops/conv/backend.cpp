@@ -160,9 +160,7 @@ class ConvolvingOnPlanes final : public PlannedKernel {
   }
 
   explicit ConvolvingOnPlanes(const conv::PlanesPlan& plan) : plan_(plan) {}
-  [[nodiscard]] bool is_coarse() const override {
-    return plan_.algorithm == conv::Algorithm::winograd4;
-  }
+  [[nodiscard]] bool is_coarse() const override { return conv::tile_of(plan_.algorithm) == 4; }
   // The reproducible order of a call that is one multiply is the multiply's.
   [[nodiscard]] bool supports(const Problem& problem) const override {
     return problem.op == kOp && problem.dtype != DType::float64 &&

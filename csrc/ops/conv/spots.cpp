@@ -3,6 +3,7 @@
 #include "ops/conv/description.h"
 #include "ops/conv/pass.h"
 #include "ops/conv/planes/algorithms.h"
+#include "ops/conv/planes/by_channel/tiles.h"
 #include "ops/gemm/description.h"
 
 namespace gt {
@@ -84,7 +85,8 @@ class Sums {
           factors_.push_back(at(pass.coarse, image, filter, pixel));
         }
       });
-      add(&at(pass.weight, pass.weight_at(0, filter, in) + tap * pass.tap_step()));
+      add(&at(pass.weight, pass.weight_at(0, filter, in) + tap * pass.tap_step()), nullptr,
+          pass.is_flat_3x3() ? error_of_winograds_gradient(pass, filter, channel) : 0);
     }
   }
 
@@ -147,6 +149,37 @@ class Sums {
     if (!(growth * (mixed + factors) < kInFloat32.huge)) return INFINITY;
     const Index chain = std::min(ins, conv::kLongestWinogradChain) + frames * ceil_div(ins, 32);
     return growth * (kInFloat32.error_of_sum(chain) * mixed + kInFloat32.tiny * factors);
+  }
+
+  // There, a tile's gradients are mixed with all of its inputs, and its sums are up to 16 times as
+  // large as those gradients times the largest such input.
+  [[nodiscard]] double error_of_winograds_gradient(const Pass& pass, Index filter,
+                                                   Index channel) const {
+    constexpr double kGrowth = 16;
+    double mixed = 0;
+    double factors = 0;
+    Side tiles = pass.coarse;
+    tiles.sizes = {1, ceil_div(tiles.sizes[1], 2), ceil_div(tiles.sizes[2], 2)};
+    each_pixel(pass.batch, tiles, [&](Index image, const Triple& tile) {
+      double largest = 0;
+      double gradients = 0;
+      for (Index place = 0; place < 16; ++place) {
+        const Triple pixel{0, 2 * tile[1], 2 * tile[2]};
+        if (const auto partner = partner_of(pass, false, pixel, {0, place / 4, place % 4})) {
+          const double input = std::abs(widen(at(pass.fine, image, channel, *partner)));
+          largest = std::isnan(input) ? INFINITY : std::max(largest, input);
+        }
+        const Triple own{0, pixel[1] + place / 2, pixel[2] + place % 2};
+        if (place < 4 && own[1] < pass.coarse.sizes[1] && own[2] < pass.coarse.sizes[2])
+          gradients += std::abs(widen(at(pass.coarse, image, filter, own)));
+      }
+      mixed += largest * gradients;
+      factors += 1 + largest + gradients;
+    });
+    if (!(kGrowth * (mixed + factors) < kInFloat32.huge)) return INFINITY;
+    const Index chain = std::min(conv::kTilesInGradientBox, pass.batch * volume_of(tiles.sizes)) +
+                        conv::TileBoxes(pass, pass.coarse, 2, conv::kTilesInGradientBox).count();
+    return kGrowth * (kInFloat32.error_of_sum(chain) * mixed + kInFloat32.tiny * factors);
   }
 
   void add(const T* output, const T* bias = nullptr, double more_error = 0) {

@@ -17,6 +17,8 @@ constexpr conv::Steps kConvSteps{
     {kTypedConvSteps<F, float>, kTypedConvSteps<F, BFloat16>, kTypedConvSteps<F, Float16>},
     apply_stencil<F>,
     add_dots<F>,
-    {kWinograd<F, 2>, kWinograd<F, 4>}};
+    {kWinograd<F, 2>, kWinograd<F, 4>},
+    transform<F, GradientRule>,
+    transform<F, TapsRule>};
 
 }  // namespace gt::simd

@@ -67,7 +67,8 @@ struct Dots {
 };
 
 // One of Winograd's transforms, on every lane of some rows of vectors. Part i of the input is at
-// from + parts[i].plane, and part i of the output at to + i * to_part.
+// from + parts[i].plane, and part i of the output at to + i * to_part, and `to_line` further for
+// each line of the square before its own.
 struct Transform {
   const float* from;
   Index from_row;
@@ -76,6 +77,7 @@ struct Transform {
   Index to_row, to_part;
   Index rows, vectors;
   bool adds = false;
+  Index to_line = 0;
 };
 
 // For F(m x m, 3 x 3): 9 parts to (m + 2)^2, as many to as many, and those to m^2.
@@ -119,6 +121,9 @@ struct Steps {
   void (*apply)(const Stencil& stencil, Prefetcher& ahead);
   void (*dots)(const Dots& dots);
   Winograd winograd[2];  // for an m of 2, and of 4
+  // The transposes of the first one's `outputs` and `weights`, for the weight's gradient.
+  void (*gradients_to_parts)(const Transform& of);
+  void (*parts_to_taps)(const Transform& of);
 };
 
 }  // namespace gt::conv

@@ -77,6 +77,30 @@ struct OutputRule {
   }
 };
 
+struct GradientRule {
+  static constexpr int kIn = 2, kOut = 4;
+
+  template <class V>
+  GT_INLINE static void apply(const V* y, V* to) {
+    to[0] = y[0];
+    to[1] = y[0] + y[1];
+    to[2] = y[0] - y[1];
+    to[3] = y[1];
+  }
+};
+
+struct TapsRule {
+  static constexpr int kIn = 4, kOut = 3;
+
+  template <class V>
+  GT_INLINE static void apply(const V* m, V* to) {
+    const V middle = (m[1] + m[2]) * 0.5F;
+    to[0] = m[0] + middle;
+    to[1] = (m[1] - m[2]) * 0.5F;
+    to[2] = middle + m[3];
+  }
+};
+
 template <class F, class Rule>
 void transform(const conv::Transform& given) {
   using V = Vec<F, float>;
@@ -96,7 +120,7 @@ void transform(const conv::Transform& given) {
         Rule::apply(column, half[j]);
       }
       GT_UNROLL
-      for (int i = 0; i < Rule::kOut; ++i) {
+      for (int i = 0; i < Rule::kOut; ++i, to += of.to_line) {
         V line[Rule::kIn];
         V done[Rule::kOut];
         GT_UNROLL

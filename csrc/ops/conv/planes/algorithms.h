@@ -29,6 +29,10 @@ constexpr Index kLongestWinogradChain = 128;
 // For a pass that `is_3x3`.
 bool convolve_by_winograd(const Team& team, const PlanesPlan& plan, const Pass& pass);
 
+// For one that `is_flat_3x3`.
+bool convolve_by_channel(const Team& team, const PlanesPlan& plan, const Pass& pass);
+bool find_weights_gradient_by_channel(const Team& team, const Pass& pass);
+
 bool find_weights_gradient(const Team& team, const Pass& pass);
 
 // Of a side of the pass, for each of its channels.

@@ -1,23 +1,19 @@
 // A weight's gradient. A task has a block of it, and sums that over a range of boxes:
 //
 //   for each box:   copy the block's channels of both sides to planes, and take their dot products
-//
-// Where there are too few blocks for the threads, the boxes are cut into parts, whose sums are then
-// added in their order.
 #include <cstring>
 
 #include "ops/conv/planes/algorithms.h"
 #include "ops/conv/planes/cutting.h"
-#include "ops/conv/planes/team.h"
+#include "ops/conv/planes/partial_sums.h"
 
 namespace gt::conv {
 namespace {
 
 constexpr Index kFilters = 96;  // the most in a block
 constexpr Index kFewFilters = 16;
-constexpr Index kMostFloats = 1 << 18;         // of a task's planes
-constexpr Index kMostPartialFloats = 8 << 20;  // of all parts together
-constexpr Index kTermsAtOnce = 36;             // whose planes stay in the level 1 cache
+constexpr Index kMostFloats = 1 << 18;  // of a task's planes
+constexpr Index kTermsAtOnce = 36;      // whose planes stay in the level 1 cache
 
 struct Work {
   const Steps& steps;
@@ -36,6 +32,7 @@ struct Work {
     return spread_out(channels * pass.taps() + 2 * kSpareTerms);
   }
   [[nodiscard]] Index block_floats() const { return groups * filters * sums_row(); }
+  bool write(Index index, float* sums) const;
 };
 
 struct Block {
@@ -43,29 +40,24 @@ struct Block {
 
   Block(const Work& work, Index index) {
     const Pass& pass = work.pass;
-    const auto next = [&](Index all, Index most, Index& first, Index& count) {
-      first = index % ceil_div(all, most) * most;
-      count = std::min(most, all - first);
-      index /= ceil_div(all, most);
-    };
-    next(pass.fine.channels, work.channels, channel, channels);
-    next(pass.coarse.channels, work.filters, filter, filters);
-    next(pass.groups, work.groups, group, groups);
+    next_range(index, pass.fine.channels, work.channels, channel, channels);
+    next_range(index, pass.coarse.channels, work.filters, filter, filters);
+    next_range(index, pass.groups, work.groups, group, groups);
   }
 };
 
-bool write(const Work& work, const Block& block, float* sums) {
-  const Pass& pass = work.pass;
-  const auto store = work.steps.typed[static_cast<int>(pass.dtype)].store;
+bool Work::write(Index index, float* sums) const {
+  const Block block(*this, index);
+  const auto store = steps.typed[static_cast<int>(pass.dtype)].store;
   char* const first =
       element_of(pass.weight, pass.dtype, pass.weight_at(block.group, block.filter, block.channel));
   const Index filters = block.groups * block.filters;
   if (pass.tap_step() == 1) {
-    return store({first, pass.weight.batch, 0, 1, nullptr, sums, work.sums_row(), 0, filters, 1,
+    return store({first, pass.weight.batch, 0, 1, nullptr, sums, sums_row(), 0, filters, 1,
                   block.channels * pass.taps()});
   }
   return store({first, 1, pass.weight.batch, pass.tap_step(), nullptr, sums, pass.taps(),
-                work.sums_row(), block.channels, filters, pass.taps()});
+                sums_row(), block.channels, filters, pass.taps()});
 }
 
 class Summer {
@@ -98,7 +90,7 @@ class Summer {
     const Index boxes = work_.boxes.count();
     for (Index box = boxes * part / work_.parts; box < boxes * (part + 1) / work_.parts; ++box)
       add(block, work_.boxes.at(box), sums);
-    return work_.parts > 1 || write(work_, block, sums);
+    return work_.parts > 1 || work_.write(task, sums);
   }
 
  private:
@@ -137,24 +129,6 @@ class Summer {
   Term* terms_;
 };
 
-class Joiner {
- public:
-  Joiner(const Work& work, Arena& /*arena*/) : work_(work) {}
-
-  [[nodiscard]] bool run(Index index) const {
-    const Index floats = work_.block_floats();
-    float* const sums = work_.partials + index * floats;
-    for (Index part = 1; part < work_.parts; ++part) {
-      const float* const more = sums + part * work_.blocks() * floats;
-      for (Index at = 0; at < floats; ++at) sums[at] += more[at];
-    }
-    return write(work_, Block(work_, index), sums);
-  }
-
- private:
-  const Work& work_;
-};
-
 }  // namespace
 
 bool find_weights_gradient(const Team& team, const Pass& pass) {
@@ -183,20 +157,10 @@ bool find_weights_gradient(const Team& team, const Pass& pass) {
     const Index floats = planes() + all_filters * work.boxes.floats_in(work.boxes.largest());
     work.groups = groups_at_once(pass, floats, 1, workers);
   }
-  const Index most_parts =
-      std::min(work.boxes.count(), kMostPartialFloats / work.blocks() / work.block_floats());
-  while (!is_balanced(work.blocks() * work.parts, workers) && work.parts < most_parts) ++work.parts;
+  cut_into_parts(work, workers);
   while (work.blocks() * work.parts < workers && work.groups == 1 && work.filters > kFewFilters)
     work.filters = ceil_div(work.filters, 2);
-
-  const Index tasks = work.blocks() * work.parts;
-  if (work.parts > 1) {
-    work.partials = static_cast<float*>(team.scratch.take(
-        round_up(tasks * work.block_floats() * Index{sizeof(float)}, kCacheLine)));
-  }
-  return run_tasks<Summer>(work, tasks, workers, team.threads, team.scratch) &&
-         (work.parts == 1 ||
-          run_tasks<Joiner>(work, work.blocks(), workers, team.threads, team.scratch));
+  return sum_in_parts<Summer>(work, workers, team);
 }
 
 }  // namespace gt::conv

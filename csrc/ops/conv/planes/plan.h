@@ -10,10 +10,17 @@ namespace gt::conv {
 
 enum class Algorithm : std::uint8_t {
   direct,
-  depthwise,  // a channel in each lane, if they come last
-  winograd2,  // F(2x2, 3x3)
-  winograd4,  // F(4x4, 3x3), which has about ten times the error, and so is coarse
+  depthwise,   // a channel in each lane, if they come last
+  winograd2,   // F(2x2, 3x3)
+  winograd4,   // F(4x4, 3x3), which has about ten times the error, and so is coarse
+  winogradc2,  // those two with a channel in each lane
+  winogradc4,
 };
+
+// How many outputs high and wide Winograd's tile is.
+inline int tile_of(Algorithm algorithm) {
+  return algorithm == Algorithm::winograd4 || algorithm == Algorithm::winogradc4 ? 4 : 2;
+}
 
 struct PlanesPlan {
   Algorithm algorithm = Algorithm::direct;

@@ -130,8 +130,7 @@ bool convolve_by_winograd(const Team& team, const PlanesPlan& plan, const Pass& 
   const Index ins = pass.from().channels;
   const Index most = std::clamp<Index>(kInLevel1 / plan.units, 32, kLongestWinogradChain);
   const Index block = round_up(ceil_div(ins, ceil_div(ins, most)), 8);
-  const Cutting cutting(team.steps, plan, pass,
-                        reaches_in_tiles(pass, plan.algorithm == Algorithm::winograd2 ? 2 : 4),
+  const Cutting cutting(team.steps, plan, pass, reaches_in_tiles(pass, tile_of(plan.algorithm)),
                         block, false, team.most);
   return run_tasks<ByWinograd>(cutting, cutting.tasks(), cutting.workers, team.threads,
                                team.scratch);
