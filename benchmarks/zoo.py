@@ -102,7 +102,7 @@ WORKLOADS = {
     "MiniLM, one query": Workload(lambda: FirstOutput("Bert", **_MINI), (1, 16), True),
     "MiniLM, 32 texts": Workload(lambda: FirstOutput("Bert", **_MINI), (32, 48), True),
     "BERT-base": Workload(lambda: FirstOutput("Bert"), (4, 64), True),
-    "GPT-2 prefill": Workload(lambda: FirstOutput("GPT2", use_cache=False), (1, 128), True),
+    "GPT-2 prefill": Workload(lambda: FirstOutput("GPT2"), (1, 128), True),
     "SmolLM2 generation": Workload(
         lambda: FirstOutput("Llama", "ForCausalLM", **_SMOL), (1, 16), True, "generate"
     ),
