@@ -4,6 +4,7 @@ import functools
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from harness import seconds
@@ -153,7 +154,8 @@ class Convolutions(Calls):
         (batch, _, n, k), dtype = problem.sizes, problem.dtype
         own = functools.partial(windows.own_axes, windows.dims_of(problem))
         kernel_size, *steps, output_padding = zip(*own(windows.windows_of(problem)), strict=True)
-        self._settings = *steps, windows.is_transposed(problem), output_padding, problem.groups or 1
+        transposed, groups = windows.is_transposed(problem), problem.groups or 1
+        self._settings: tuple[Any, ...] = *steps, transposed, output_padding, groups
         input_last, weight_last = conv.layouts_of(problem)
         inputs: Inputs = (
             _images(batch, k, own(windows.in_sizes_of(problem)), input_last, dtype),

@@ -10,13 +10,13 @@ import torch
 import transformers
 from torch import nn
 
-_MINI = {
+_MINI: dict[str, Any] = {
     "hidden_size": 384,
     "num_hidden_layers": 6,
     "num_attention_heads": 12,
     "intermediate_size": 1536,
 }
-_SMOL = {
+_SMOL: dict[str, Any] = {
     "hidden_size": 576,
     "num_hidden_layers": 30,
     "num_attention_heads": 9,
@@ -25,7 +25,12 @@ _SMOL = {
     "vocab_size": 49152,
     "tie_word_embeddings": True,
 }
-_RESNET18 = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
+_VIT: dict[str, Any] = _MINI | {"num_hidden_layers": 12, "num_attention_heads": 6}
+_RESNET18: dict[str, Any] = {
+    "layer_type": "basic",
+    "depths": [2] * 4,
+    "hidden_sizes": [64, 128, 256, 512],
+}
 
 
 class FirstOutput(nn.Module):
@@ -107,7 +112,7 @@ WORKLOADS = {
         lambda: FirstOutput("Llama", "ForCausalLM", **_SMOL), (1, 16), True, "generate"
     ),
     "ViT-S": Workload(
-        lambda: FirstOutput("ViT", **_MINI | {"num_hidden_layers": 12, "num_attention_heads": 6}),
+        lambda: FirstOutput("ViT", **_VIT),
         _IMAGE,
     ),
     "ResNet-50": Workload(lambda: FirstOutput("ResNet"), _IMAGE),

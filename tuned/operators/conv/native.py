@@ -40,7 +40,7 @@ def settings_of(call: Native) -> dict[str, Any]:
 
 def problem_of(call: Native, on_gpu: bool) -> Problem:
     batch, _, _, out_channels, in_channels, _ = call.axes
-    fields = settings_of(call) | {
+    fields: dict[str, Any] = settings_of(call) | {
         "op": f"conv{'_transpose' * call.transposed}{call.dims}d",
         "channels_last": channels_last_for(call.input_last, call.weight_last),
     }
