@@ -151,7 +151,7 @@ GT_INLINE void load_in_turn(const float* from, Index apart, typename F::Floats* 
     load_in_turn<F, kPhases / 2>(from, 2 * apart, even);
     load_in_turn<F, kPhases / 2>(from + apart, 2 * apart, odd);
     GT_UNROLL
-    for (int v = 0; v < kPhases / 2; ++v) {
+    for (Index v = 0; v < kPhases / 2; ++v) {
       to[2 * v] = interleave<0>(even[v], odd[v]);
       to[2 * v + 1] = interleave<1>(even[v], odd[v]);
     }

@@ -47,7 +47,7 @@ bool depthwise_tiles(const conv::Depthwise& given) {
           opaque(from);
           GT_UNROLL
           for (int p = 0; p < kPixels; ++p)
-            F::multiply_add_loaded(sums.of[0][p], weight, from + p * kStep * kSide);
+            F::multiply_add_loaded(sums.of[0][p], weight, from + p * kSide * kStep);
         }
         const auto bias = F::load(of.bias + c);
         T* to = reinterpret_cast<T*>(of.to) + i * of.to_row + j * of.to_col + c;

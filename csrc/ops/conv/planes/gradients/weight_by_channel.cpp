@@ -4,7 +4,7 @@
 //   transform the products, and write them
 #include "ops/conv/planes/algorithms.h"
 #include "ops/conv/planes/by_channel/tiles.h"
-#include "ops/conv/planes/partial_sums.h"
+#include "ops/conv/planes/gradients/partial_sums.h"
 
 namespace gt::conv {
 namespace {

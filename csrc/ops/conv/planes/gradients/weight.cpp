@@ -5,7 +5,7 @@
 
 #include "ops/conv/planes/algorithms.h"
 #include "ops/conv/planes/cutting.h"
-#include "ops/conv/planes/partial_sums.h"
+#include "ops/conv/planes/gradients/partial_sums.h"
 
 namespace gt::conv {
 namespace {
