@@ -64,5 +64,6 @@ def _inaccuracy(call, ours, theirs, exact):
 
 
 def _factors(call):
-    """A mask may hold the type's lowest value, and is no factor."""
-    return [each for each in call.args if torch.is_tensor(each) and each.is_floating_point()]
+    """A mask may hold the type's lowest value, and is no factor. Nor is an unread addend."""
+    args = call.args[1:] if call.kwargs.get("beta") == 0 else call.args
+    return [each for each in args if torch.is_tensor(each) and each.is_floating_point()]

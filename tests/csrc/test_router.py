@@ -8,7 +8,7 @@ from support.site import ROOT, SUPPORT
 pytestmark = [pytest.mark.extended, pytest.mark.slow, pytest.mark.timeout(1200)]
 
 CSRC = ROOT / "csrc"
-FOLDERS = ("common", "simd", "ops", "ops/*", "cuda", "routing")
+FOLDERS = ("common", "simd", "ops/**", "cuda", "routing")
 
 
 def test_calls_trials_and_new_rules_do_not_race(tmp_path):

@@ -35,7 +35,11 @@ std::optional<Triple> partner_of(const Pass& pass, bool is_fine, Triple pixel, c
 template <class T>
 class Sums {
  public:
-  Sums(const Conv& call, Spots& spots) : call_(call), spots_(spots) {}
+  Sums(const Conv& call, Spots& spots) : call_(call), spots_(spots) {
+    // A tap that sees only padding has no terms, and they still need an address.
+    values_.reserve(1);
+    factors_.reserve(1);
+  }
 
   void add_pass(const Pass& pass) {
     const auto& [images, sizes, outs] = pass.to();

@@ -40,7 +40,7 @@ void convolve(const Isa& isa, const PlanesPlan& plan, const Conv& call, int thre
     scratch.release();
     is_finite = sum_weights_gradient(team, plan, with_long_rows(weights_pass_of(call)));
   }
-  if (!is_finite && !call.reproducible) throw NotFinite();
+  if (!is_finite) throw NotFinite();
   if (!call.backward || !call.has_bias) return;
   scratch.release();
   sum_pixels(team, pass, pass.from(), call.bias);

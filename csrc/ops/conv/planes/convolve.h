@@ -10,7 +10,7 @@
 
 namespace gt::conv {
 
-// It must not be in float64. Throws NotFinite, unless the call is reproducible.
+// It must not be in float64. Throws NotFinite.
 void convolve(const Isa& isa, const PlanesPlan& plan, const Conv& call, int threads,
               Scratch& scratch);
 
