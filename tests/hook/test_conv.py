@@ -184,12 +184,3 @@ def test_images_of_about_the_same_size_share_one_result():
     assert len({subject_of(miss.problem, miss.bucket) for miss in misses}) == len(misses) == 2
     low, high = misses[0].bucket.edges(misses[0].problem)
     assert [(low.m, low.width), (high.m, high.width)] == [(11, 17), (16, 32)]
-
-
-def test_the_reproducible_mode_leaves_an_infinite_weight_to_stock():
-    """Our kernels would multiply it by the zeros around the input."""
-    x, weight = torch.ones(1, 2, 4, 4), torch.ones(2, 1, 3, 3)
-    weight[0, 0, 0, 0] = math.inf
-    wanted = stock(lambda: conv_transpose2d(x, weight, groups=2))
-    with hooked(reproducible=True), pytest.warns(UserWarning, match="not reproducible"):
-        assert torch.equal(conv_transpose2d(x, weight, groups=2), wanted)

@@ -291,3 +291,13 @@ def test_what_is_left_to_pytorch_is_counted_unless_it_fails_or_is_empty():
     for call in (lambda: a[:0] @ a, lambda: a @ a[1:], lambda: a @ a.double()):
         assert outcome_of(call) == stock(lambda: outcome_of(call), reproducible=True)  # noqa: B023
     assert tuned.stats().uncovered_calls == 0
+
+
+@pytest.mark.filterwarnings("ignore:gemm-tuned")
+def test_an_infinite_weight_is_not_multiplied_by_the_zeros_around_a_transposed_input():
+    x, weight = torch.ones(1, 2, 4, 4), torch.ones(2, 1, 3, 3)
+    weight[0, 0, 0, 0] = math.inf
+    wanted = stock(lambda: torch.conv_transpose2d(x, weight, groups=2), reproducible=True)
+    assert torch.equal(torch.conv_transpose2d(x, weight, groups=2), wanted)
+    assert tuned.stats().bypassed["not_finite"] > 0
+    _native.reset_counts()

@@ -16,10 +16,7 @@ from tuned.errors import TunedError
 from tuned.machine.files import write_atomically
 
 _CONFORMING = {
-    ("x86_64", "70d99e998b49"),  # 2.11.0
     ("x86_64", "cf30153c4c13"),  # 2.13.0
-    ("x86_64", "5c4886908584"),  # 2.14.1
-    ("x86_64", "3136e671b665"),  # 2.16.0
 }
 _TIMEOUT_S = 3600
 """It needs seconds, but beside a busy program it gets only the time that nobody else wants."""
