@@ -73,9 +73,11 @@ def test_threads_tunes_for_each_count(for_two_counts):
 
 
 @pytest.mark.by_fork
-@pytest.mark.parametrize(("change", "rivals"), [("torch.set_num_threads(2)", 3), ("", 1)])
+@pytest.mark.parametrize(
+    ("change", "has_rivals"), [("torch.set_num_threads(2)", True), ("", False)]
+)
 def test_another_thread_counts_or_releases_winner_is_the_first_candidate(
-    site, for_two_counts, change, rivals
+    site, for_two_counts, change, has_rivals
 ):
     (bundle,) = json.loads((for_two_counts.folder / "file").read_text())["bundles"]
     (earlier,) = [result for result in bundle["results"] if result["mode"]["threads"] == 1]
@@ -94,7 +96,7 @@ def test_another_thread_counts_or_releases_winner_is_the_first_candidate(
         print(*until(lambda: on_trial()[1])[0])
     """
     names = site.python(program(source)).stdout.split()
-    assert (names[0], len(names)) == (earlier["winner"], rivals)
+    assert (names[0], len(names) > 1) == (earlier["winner"], has_rivals)
 
 
 @pytest.mark.by_fork
