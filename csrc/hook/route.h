@@ -2,7 +2,6 @@
 #pragma once
 
 #include <ATen/Context.h>
-#include <ATen/Parallel.h>
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/record_function.h>
 #include <c10/core/AutogradState.h>
@@ -10,6 +9,7 @@
 
 #include <chrono>
 
+#include "hook/thread_count.h"
 #include "routing/api.h"
 
 namespace gt {
@@ -31,7 +31,7 @@ inline Route find_route(const Api& api, const Problem& call, const Mode& mode) {
 
 inline Mode cpu_mode(DType dtype) {
   const at::Context& context = at::globalContext();
-  Mode mode{at::get_num_threads(), 0, context.userEnabledMkldnn()};
+  Mode mode{thread_count(), 0, context.userEnabledMkldnn()};
   if (dtype == DType::float32) {
     const auto precision =
         context.float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL);

@@ -193,6 +193,23 @@ def test_threads_forks_and_data_loaders(site, has_a_winner):
     assert sorted(result.mode.threads for result in site.client().results()) == [1, 2, 2]
 
 
+def test_a_forked_childs_threads_may_all_begin_with_a_multiply(site, built_hook):
+    source = """
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+        tuned.enable(start_daemon=False)
+        torch.set_num_threads(2)  # from here on, PyTorch rebuilds a pool in each child
+        together = threading.Barrier(4)
+        for _ in range(40):
+            if os.fork() == 0:
+                with ThreadPoolExecutor(4) as pool:
+                    calls = [pool.submit(lambda: (together.wait(), a @ b)) for _ in range(4)]
+                os._exit(any(call.exception() for call in calls))
+            assert os.wait()[1] == 0
+    """
+    site.python(program(source))
+
+
 def test_torchrun(site, has_a_winner):
     _, script = site.script(program("until(is_tuned, 120)"))
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
