@@ -73,11 +73,9 @@ def test_threads_tunes_for_each_count(for_two_counts):
 
 
 @pytest.mark.by_fork
-@pytest.mark.parametrize(
-    ("change", "has_rivals"), [("torch.set_num_threads(2)", True), ("", False)]
-)
+@pytest.mark.parametrize(("change", "count"), [("torch.set_num_threads(2)", 2), ("", 1)])
 def test_another_thread_counts_or_releases_winner_is_the_first_candidate(
-    site, for_two_counts, change, has_rivals
+    site, for_two_counts, change, count
 ):
     (bundle,) = json.loads((for_two_counts.folder / "file").read_text())["bundles"]
     (earlier,) = [result for result in bundle["results"] if result["mode"]["threads"] == 1]
@@ -96,7 +94,9 @@ def test_another_thread_counts_or_releases_winner_is_the_first_candidate(
         print(*until(lambda: on_trial()[1])[0])
     """
     names = site.python(program(source)).stdout.split()
-    assert (names[0], len(names) > 1) == (earlier["winner"], has_rivals)
+    # A plan on one thread joins them whenever other tests crowd the machine.
+    names = [name for name in names if not name.endswith("_t1")]
+    assert (names[0], len(names)) == (earlier["winner"], count)
 
 
 @pytest.mark.by_fork
