@@ -5,12 +5,11 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <optional>
 #include <utility>
 
-#include "common/parallel.h"
 #include "ops/attention/attend.h"
+#include "ops/workers.h"
 
 namespace gt::attention {
 
@@ -57,26 +56,13 @@ Index workers_for(double cycles, int threads);
 template <class Worker, class Shared>
 bool run_tasks(const Layout& layout, const Shared& shared, Index count, Index workers, int threads,
                Scratch& scratch) {
-  workers = std::min(workers, count);
-  Arena measure;
-  [[maybe_unused]] const Worker measured(layout, measure, shared);
   // Going backward, a thread's memory grows with the keys, so a very long call gets fewer threads.
   const Index room = most_scratch_bytes(threads) - kMostPartialBytes;
-  const Index bytes = measure.bytes();
-  workers = std::clamp<Index>(room / (bytes + Tasks::bytes_for(1)), 1, workers);
-  auto* const memory =
-      static_cast<char*>(scratch.take(Tasks::bytes_for(workers) + workers * bytes));
-  const Tasks tasks(memory, count, workers);
-  std::atomic<bool> passed{true};
-  parallel(workers, threads, [&](Index own) {
-    Arena arena(memory + Tasks::bytes_for(workers) + own * bytes);
-    Worker worker(layout, arena, shared);
-    tasks.work_as(own, [&](Index task, bool is_last) {
-      if (!worker.run(task, is_last ? std::nullopt : std::optional(task + 1))) passed = false;
-      return passed.load();
-    });
-  });
-  return passed;
+  return Workers{workers, room, threads, scratch}.share(
+      count, [&](Arena& arena) { return Worker(layout, arena, shared); },
+      [](Worker& worker, Index task, bool is_last) {
+        return worker.run(task, is_last ? std::nullopt : std::optional(task + 1));
+      });
 }
 
 }  // namespace gt::attention
