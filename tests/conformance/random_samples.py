@@ -78,6 +78,9 @@ def convolution(draw, dtype):
     stride, padding = each_axis(1, 1, 2, 3), each_axis(0, 0, 1, 2)
     if draw.random() < 0.2:  # for Winograd's algorithm
         kernel, dilation, stride = [3] * dims, [1] * dims, [1] * dims
+    elif draw.random() < 0.15:  # and for its pieces
+        ins, outs, groups, dilation = ins + 7, outs + 7, min(groups, 2), [1] * dims
+        kernel = [taps + step for taps, step in zip(kernel, stride, strict=True)]
     added = [draw.randrange(step + (draw.random() < 0.05)) * transposed for step in stride]
     extent = [
         max((taps - 1) * spread - 2 * pad, 0) + size(draw, 40 // dims)

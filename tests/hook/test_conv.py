@@ -144,6 +144,32 @@ def test_winograds_algorithm_has_no_more_error_than_stock_and_leaves_infinities_
     assert (tuned.stats().tuned_calls, tuned.stats().bypassed["not_finite"]) == (1, 1)
 
 
+@pytest.mark.parametrize(
+    ("layer", "sizes"),
+    [
+        (lambda: nn.Conv1d(96, 80, 7, dilation=3), (400,)),
+        (lambda: nn.Conv2d(64, 72, 5, padding=2), (21, 30)),
+        (lambda: nn.Conv2d(64, 72, 4, stride=2), (30, 41)),
+        (lambda: nn.ConvTranspose2d(72, 64, 4, stride=2, padding=1), (13, 20)),
+    ],
+)
+def test_winograds_pieces_are_accurate_and_mix_only_what_an_output_sees(layer, sizes):
+    layer = layer().requires_grad_(False)
+    x = torch.randn(1, layer.in_channels, *sizes)
+    forget_winners()
+    default = layer(x)
+    assert give_winners(lambda names: names[0])[0].startswith("winogradp")
+    got, exact = layer(x), stock(lambda: copy.deepcopy(layer).double()(x.double()))
+    assert (got - exact).norm() < 2 * (default - exact).norm()
+
+    for start in (9, 10):  # a causal layer's outputs must not depend on later inputs
+        later = x.clone()
+        later[..., 2 * sizes[-1] // 3 - start :] = 1e6
+        is_unseen = stock(lambda later=later: layer(later)).abs().amax(1, keepdim=True) < 100
+        assert is_unseen.any() and torch.equal(layer(later) * is_unseen, got * is_unseen)
+    assert tuned.stats().tuned_calls == 3
+
+
 def test_other_convolutions_and_errors_are_left_to_pytorch():
     x, weight = torch.randn(1, 4, 6, 6), torch.randn(4, 4, 3, 3)
     with_winners(lambda: conv2d(x, weight))

@@ -30,6 +30,23 @@ Window any_window(int dims, bool transposed) {
   return window;
 }
 
+// Enough channels, and a kernel that is at least as long as its stride.
+void fit_for_pieces(Conv& call) {
+  call.groups = pick({1, 1, 2});
+  call.in_channels = call.groups * (7 + size_up_to(pick({10, 70})));
+  call.out_channels = call.groups * (7 + size_up_to(pick({10, 70})));
+  for (Window* each : {&call.down, &call.across}) {
+    if (each == &call.across && call.dims == 1) break;
+    each->stride = pick({1, 1, 2, 2, 3, call.dims == 1 ? 8 : 1});
+    each->kernel = each->stride - 1 + size_up_to(call.dims == 1 ? 36 : 7);
+    each->dilation = each->stride == 1 ? pick({1, 1, 2, 5}) : 1;
+    each->output_padding = call.transposed ? random_bits() % each->stride : 0;
+    Index& size = each == &call.down ? call.height : call.width;
+    size = std::max<Index>(each->shortest(call.transposed) - 1, 0) +
+           size_up_to(call.dims == 1 ? 150 : 14);
+  }
+}
+
 Conv any_convolution() {
   Conv call{{pick({DType::float32, DType::float32, DType::bfloat16, DType::float16})},
             pick({1, 1, 3})};
@@ -54,6 +71,7 @@ Conv any_convolution() {
   fill(call.down, call.height, call.dims == 1 ? 200 : 12);
   if (call.dims > 1) fill(call.across, call.width, call.dims == 2 ? 40 : 10);
   if (call.dims > 2) fill(call.through, call.frames, 4);
+  if (kind == 0 && pick({false, true})) fit_for_pieces(call);
   if (call.backward) {
     call.wants_input = pick({false, true, true});
     call.wants_weight = pick({false, true, true});
@@ -90,7 +108,8 @@ bool run_any_plan(const Isa& isa, const Conv& call) {
       const Algorithm winograd = call.precision_high ? Algorithm::winograd4 : Algorithm::winograd2;
       const Algorithm by_channel =
           call.precision_high ? Algorithm::winogradc4 : Algorithm::winogradc2;
-      run(conv::PlanesPlan{pick({Algorithm::direct, Algorithm::depthwise, winograd, by_channel}),
+      run(conv::PlanesPlan{pick({Algorithm::direct, Algorithm::depthwise, winograd, by_channel,
+                                 Algorithm::winogradp, Algorithm::winogradp}),
                            pick({1, 30, 96, 2048}), pick({1, 20, 256})});
     }
     return true;
@@ -219,8 +238,13 @@ void check_scratch(const Isa& isa) {
   } scratch;
   for (int turn = 0; turn < 400; ++turn) {
     Conv call{{DType::float32}, pick({1, 64}), 1024, 1024, pick({3, 2048}), pick({3, 2048})};
-    call.down = call.across =
-        pick({Window{3, 1, 1, 1}, {3, 1, 250, 250}, {64, 64, 0, 1}, {1, 1, 0, 1}, {31, 2, 15, 1}});
+    call.down = call.across = pick({Window{3, 1, 1, 1},
+                                    {3, 1, 250, 250},
+                                    {64, 64, 0, 1},
+                                    {1, 1, 0, 1},
+                                    {31, 2, 15, 1},
+                                    {8, 4, 2, 1},
+                                    {11, 1, 5, 1}});
     call.transposed = pick({false, true});
     call.backward = call.wants_weight = pick({false, true});
     lay_out(call);

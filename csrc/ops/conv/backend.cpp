@@ -2,6 +2,7 @@
 // name is its plan's.
 #include "ops/conv/description.h"
 #include "ops/conv/pass.h"
+#include "ops/conv/planes/by_channel/pieces.h"
 #include "ops/conv/planes/convolve.h"
 #include "ops/conv/slabs.h"
 #include "ops/gemm/int16/multiply.h"
@@ -19,10 +20,10 @@ bool is_multiply(const Problem& problem) {
   return problem.op == Op::conv && as<Conv>(problem).is_multiply();
 }
 
-// Where the call is one multiply, planes still come first if the kernel overlaps itself much, and
-// the input's rows are contiguous or Winograd's algorithm applies.
+// Where the call is one multiply, planes still come first if Winograd's algorithm is likely to
+// gain, or if the kernel overlaps itself much and the input's rows are contiguous.
 bool are_planes_likelier(const Conv& call) {
-  if (!call.is_multiply()) return true;
+  if (!call.is_multiply() || are_pieces_likely(with_long_rows(conv::pass_of(call)))) return true;
   const Index overlap = volume_of(call.kernel()) / (call.down.stride * call.across.stride);
   return overlap > 1 && (!call.input_last || conv::pass_of(call).is_3x3());
 }

@@ -55,10 +55,11 @@ struct Pass {
     };
     return fits(windows[1]) && fits(windows[2]) && (!scatters || windows[0].stride == 1);
   }
-  // And the first axis is a single pixel.
-  [[nodiscard]] bool is_flat_3x3() const {
-    return is_3x3() && windows[0].is_pointwise() && fine.sizes[0] == 1 && coarse.sizes[0] == 1;
+  // Whether the first axis is a single pixel.
+  [[nodiscard]] bool is_flat() const {
+    return windows[0].is_pointwise() && fine.sizes[0] == 1 && coarse.sizes[0] == 1;
   }
+  [[nodiscard]] bool is_flat_3x3() const { return is_3x3() && is_flat(); }
 };
 
 // The values of t, from 0 to count, for which start + t * step lies in the input.

@@ -3,6 +3,7 @@
 #include "ops/conv/description.h"
 #include "ops/conv/pass.h"
 #include "ops/conv/planes/algorithms.h"
+#include "ops/conv/planes/by_channel/pieces.h"
 #include "ops/conv/planes/by_channel/tiles.h"
 #include "ops/gemm/description.h"
 
@@ -45,6 +46,8 @@ class Sums {
     const auto& [images, sizes, outs] = pass.to();
     const Index ins = pass.from().channels;
     const Index taps = pass.taps();
+    const bool may_be_winograds =
+        (pass.is_3x3() && !call_.reproducible) || saving_of_pieces(with_long_rows(pass)) > 0;
     for (const auto& [image, index, channel] :
          spots_.pick({pass.batch, volume_of(sizes), pass.groups * outs}, 3, 24)) {
       const Triple pixel = place_in(sizes, index);
@@ -66,7 +69,6 @@ class Sums {
           if (!partner && !std::isfinite(widen(factors_[term]))) return;
         }
       }
-      const bool may_be_winograds = pass.is_3x3() && !call_.reproducible;
       add(&at(pass.to(), image, channel, pixel),
           pass.bias != nullptr ? static_cast<const T*>(pass.bias) + channel : nullptr,
           may_be_winograds ? error_of_winograd(pass, image, group, pixel) : 0);
@@ -124,19 +126,25 @@ class Sums {
 
   // Winograd's algorithm mixes all inputs of a tile with all of a channel's weights, and its sums
   // are up to `growth` times as large as the largest such input times those weights. The smaller
-  // tile mixes only what the output itself sees.
+  // tile, in pieces too, mixes only what the output itself sees.
   [[nodiscard]] double error_of_winograd(const Pass& pass, Index image, Index group,
                                          const Triple& pixel) const {
     constexpr std::array kByPlaceInLargeTile{8.0, 8.0, 12.0, 30.0};
-    const double growth =
-        spots_.are_coarse() ? kByPlaceInLargeTile[pixel[1] % 4] * kByPlaceInLargeTile[pixel[2] % 4]
-                            : 25;
-    const Index beyond = spots_.are_coarse() ? 3 : 0;
+    const bool is_large = spots_.are_coarse() && pass.is_3x3();
+    const auto growth_along = [&](int axis) {
+      if (is_large) return kByPlaceInLargeTile[pixel[axis] % 4];
+      return pass.windows[axis].kernel > 1 ? 5.0 : 1.0;
+    };
+    const double growth = growth_along(1) * growth_along(2);
+    const Index beyond = is_large ? 3 : 0;
     const Index ins = pass.from().channels;
-    const Index frames = pass.windows[0].kernel;
+    const auto [frames, rows, cols] = pass.kernel();
+    const Triple mixed_taps{frames, rows + 2 * beyond, cols + 2 * beyond};
     std::vector<double> largest(ins);
-    for (Index tap = 0, side = 3 + 2 * beyond; tap < frames * side * side; ++tap) {
-      const Triple place{tap / side / side, tap / side % side - beyond, tap % side - beyond};
+    for (Index tap = 0; tap < volume_of(mixed_taps); ++tap) {
+      Triple place = place_in(mixed_taps, tap);
+      place[1] -= beyond;
+      place[2] -= beyond;
       const auto partner = partner_of(pass, pass.scatters, pixel, place);
       for (Index in = 0; partner && in < ins; ++in) {
         const double size = std::abs(widen(at(pass.from(), image, group * ins + in, *partner)));
@@ -151,7 +159,9 @@ class Sums {
       factors += 1 + input + std::abs(widen(factors_[term]));
     }
     if (!(growth * (mixed + factors) < kInFloat32.huge)) return INFINITY;
-    const Index chain = std::min(ins, conv::kLongestWinogradChain) + frames * ceil_div(ins, 32);
+    // Each block of at least 32 channels is added once for each frame, or each piece.
+    const Index added = pass.is_3x3() ? frames : pass.taps();
+    const Index chain = std::min(ins, conv::kLongestWinogradChain) + added * ceil_div(ins, 32);
     return growth * (kInFloat32.error_of_sum(chain) * mixed + kInFloat32.tiny * factors);
   }
 

@@ -18,6 +18,10 @@ constexpr conv::Steps kConvSteps{
     apply_stencil<F>,
     add_dots<F>,
     {kWinograd<F, 2>, kWinograd<F, 4>},
+    {{kPiece<F, 0, 1>, kPiece<F, 0, 2>, kPiece<F, 0, 3>},
+     {kPiece<F, 1, 1>, kPiece<F, 1, 2>, kPiece<F, 1, 3>},
+     {kPiece<F, 2, 1>, kPiece<F, 2, 2>, kPiece<F, 2, 3>},
+     {kPiece<F, 3, 1>, kPiece<F, 3, 2>, kPiece<F, 3, 3>}},
     transform<F, GradientRule>,
     transform<F, TapsRule>};
 

@@ -80,6 +80,9 @@ struct Transform {
   Index to_line = 0;
 };
 
+constexpr Index kTaps = 9;        // of a 3x3 kernel
+constexpr Index kMostParts = 36;  // of a transformed tile
+
 // For F(m x m, 3 x 3): 9 parts to (m + 2)^2, as many to as many, and those to m^2.
 struct Winograd {
   void (*weights)(const Transform& of);
@@ -121,7 +124,10 @@ struct Steps {
   void (*apply)(const Stencil& stencil, Prefetcher& ahead);
   void (*dots)(const Dots& dots);
   Winograd winograd[2];  // for an m of 2, and of 4
-  // The transposes of the first one's `outputs` and `weights`, for the weight's gradient.
+  // For pieces of so many taps down, and one more than so many across, and a tile of 2x2 outputs.
+  // With none down, the tile is a single row.
+  Winograd pieces[4][3];
+  // The transposes of `winograd[0]`'s `outputs` and `weights`, for the weight's gradient.
   void (*gradients_to_parts)(const Transform& of);
   void (*parts_to_taps)(const Transform& of);
 };

@@ -101,7 +101,85 @@ struct TapsRule {
   }
 };
 
-template <class F, class Rule>
+// The three rules of F(2, kTaps). In each, the first part goes to the first output, the last to the
+// last, and any second one to both. So a shorter piece's products can be added to a longer one's.
+template <int kTaps>
+struct PieceRules;
+
+template <int kSize>
+struct Unchanged {
+  static constexpr int kIn = kSize, kOut = kSize;
+
+  template <class V>
+  GT_INLINE static void apply(const V* from, V* to) {
+    GT_UNROLL
+    for (int i = 0; i < kSize; ++i) to[i] = from[i];
+  }
+};
+
+// For an axis of one pixel.
+template <>
+struct PieceRules<0> {
+  using Weights = Unchanged<1>;
+  using Inputs = Unchanged<1>;
+  using Outputs = Unchanged<1>;
+};
+
+template <>
+struct PieceRules<1> {
+  struct Weights {
+    static constexpr int kIn = 1, kOut = 2;
+
+    template <class V>
+    GT_INLINE static void apply(const V* g, V* to) {
+      to[0] = to[1] = g[0];
+    }
+  };
+  using Inputs = Unchanged<2>;
+  using Outputs = Unchanged<2>;
+};
+
+template <>
+struct PieceRules<2> {
+  struct Weights {
+    static constexpr int kIn = 2, kOut = 3;
+
+    template <class V>
+    GT_INLINE static void apply(const V* g, V* to) {
+      to[0] = g[0];
+      to[1] = g[0] + g[1];
+      to[2] = g[1];
+    }
+  };
+  struct Inputs {
+    static constexpr int kIn = 3, kOut = 3;
+
+    template <class V>
+    GT_INLINE static void apply(const V* d, V* to) {
+      to[0] = d[0] - d[1];
+      to[1] = d[1];
+      to[2] = d[2] - d[1];
+    }
+  };
+  struct Outputs {
+    static constexpr int kIn = 3, kOut = 2;
+
+    template <class V>
+    GT_INLINE static void apply(const V* m, V* to) {
+      to[0] = m[0] + m[1];
+      to[1] = m[1] + m[2];
+    }
+  };
+};
+
+template <>
+struct PieceRules<3> {
+  using Weights = WeightRule<2>;
+  using Inputs = InputRule<2>;
+  using Outputs = OutputRule<2>;
+};
+
+template <class F, class Down, class Across = Down>
 void transform(const conv::Transform& given) {
   using V = Vec<F, float>;
   const conv::Transform of = given;
@@ -110,26 +188,26 @@ void transform(const conv::Transform& given) {
       const float* from = of.from + row * of.from_row + q;
       float* to = of.to + row * of.to_row + q;
       opaque(from);
-      V half[Rule::kIn][Rule::kOut];  // by column
+      V half[Across::kIn][Down::kOut];  // by column
       GT_UNROLL
-      for (int j = 0; j < Rule::kIn; ++j) {
-        V column[Rule::kIn];
+      for (int j = 0; j < Across::kIn; ++j) {
+        V column[Down::kIn];
         GT_UNROLL
-        for (int i = 0; i < Rule::kIn; ++i)
-          column[i] = F::load(from + of.parts[i * Rule::kIn + j].plane);
-        Rule::apply(column, half[j]);
+        for (int i = 0; i < Down::kIn; ++i)
+          column[i] = F::load(from + of.parts[i * Across::kIn + j].plane);
+        Down::apply(column, half[j]);
       }
       GT_UNROLL
-      for (int i = 0; i < Rule::kOut; ++i, to += of.to_line) {
-        V line[Rule::kIn];
-        V done[Rule::kOut];
+      for (int i = 0; i < Down::kOut; ++i, to += of.to_line) {
+        V line[Across::kIn];
+        V done[Across::kOut];
         GT_UNROLL
-        for (int j = 0; j < Rule::kIn; ++j) line[j] = half[j][i];
-        Rule::apply(line, done);
+        for (int j = 0; j < Across::kIn; ++j) line[j] = half[j][i];
+        Across::apply(line, done);
         GT_UNROLL
-        for (int j = 0; j < Rule::kOut; ++j, to += of.to_part) {
+        for (int j = 0; j < Across::kOut; ++j, to += of.to_part) {
           opaque(to);
-          F::store(to, Rule::kOut < Rule::kIn && of.adds ? F::load(to) + done[j] : done[j]);
+          F::store(to, Across::kOut < Across::kIn && of.adds ? F::load(to) + done[j] : done[j]);
         }
       }
     }
@@ -139,5 +217,11 @@ void transform(const conv::Transform& given) {
 template <class F, int kM>
 constexpr conv::Winograd kWinograd{transform<F, WeightRule<kM>>, transform<F, InputRule<kM>>,
                                    transform<F, OutputRule<kM>>};
+
+template <class F, int kDown, int kAcross, class Down = PieceRules<kDown>,
+          class Across = PieceRules<kAcross>>
+constexpr conv::Winograd kPiece{transform<F, typename Down::Weights, typename Across::Weights>,
+                                transform<F, typename Down::Inputs, typename Across::Inputs>,
+                                transform<F, typename Down::Outputs, typename Across::Outputs>};
 
 }  // namespace gt::simd

@@ -132,9 +132,15 @@ class Conv(Operator):
         return 2 * _patches(problem) * weights * passes + outputs * of_bias
 
     def share_of_pace(self, problem: Problem) -> float:
-        """Winograd's algorithm saves more than half of the operations."""
-        is_3x3 = all(each[:2] == (3, 1) and each.dilation == 1 for each in windows_of(problem)[1:])
-        return 1.6 if is_3x3 else 0.9
+        """Winograd's algorithm takes n + 1 multiplies in place of 2n for each piece of up to three
+        taps, and its transforms cost some of that again."""
+        saving = 1.0
+        for each in windows_of(problem)[1:]:
+            pieces = min(
+                each.stride * math.ceil(each.kernel_size / each.stride / 3), each.kernel_size
+            )
+            saving *= 2 * each.kernel_size / (each.kernel_size + pieces)
+        return 0.9 * saving**0.7
 
     def nbytes(self, problem: Problem) -> int:
         inputs, weights, outputs = _elements(problem)

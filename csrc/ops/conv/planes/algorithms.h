@@ -25,6 +25,7 @@ bool is_depthwise_by_lanes(const Pass& pass, Index lanes);
 bool convolve_depthwise(const Team& team, const PlanesPlan& plan, const Pass& pass);
 
 constexpr Index kLongestWinogradChain = 128;
+constexpr Index kLeastWinogradChannels = 8;
 
 // For a pass that `is_3x3`.
 bool convolve_by_winograd(const Team& team, const PlanesPlan& plan, const Pass& pass);
@@ -32,6 +33,9 @@ bool convolve_by_winograd(const Team& team, const PlanesPlan& plan, const Pass& 
 // For one that `is_flat_3x3`.
 bool convolve_by_channel(const Team& team, const PlanesPlan& plan, const Pass& pass);
 bool find_weights_gradient_by_channel(const Team& team, const Pass& pass);
+
+// For one with a `saving_of_pieces`.
+bool convolve_in_pieces(const Team& team, const PlanesPlan& plan, const Pass& pass);
 
 bool find_weights_gradient(const Team& team, const Pass& pass);
 

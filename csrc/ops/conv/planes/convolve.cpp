@@ -2,6 +2,7 @@
 
 #include "common/backend.h"
 #include "ops/conv/planes/algorithms.h"
+#include "ops/conv/planes/by_channel/pieces.h"
 
 namespace gt::conv {
 namespace {
@@ -22,6 +23,8 @@ bool run_pass(const Team& team, const PlanesPlan& plan, const Pass& pass) {
     const bool by_channel = plan.algorithm >= Algorithm::winogradc2 && pass.is_flat_3x3();
     return (by_channel ? convolve_by_channel : convolve_by_winograd)(team, plan, pass);
   }
+  if (plan.algorithm == Algorithm::winogradp && saving_of_pieces(pass) > 0)
+    return convolve_in_pieces(team, plan, pass);
   if (plan.algorithm == Algorithm::depthwise && is_depthwise_by_lanes(pass, team.steps.lanes))
     return convolve_depthwise(team, plan, pass);
   return convolve_directly(team, plan, pass);
@@ -51,7 +54,7 @@ std::vector<PlanesPlan> planes_plans_for(const Isa& isa, const Conv& call) {
   const Index lanes = isa.conv_steps().lanes;
   const Index channels = std::min(pass.fine.channels, pass.coarse.channels);
   if (call.backward && !call.wants_input) {
-    if (!call.wants_weight || !pass.is_flat_3x3() || channels < kFewChannels / 2) return {{}};
+    if (!call.wants_weight || !pass.is_flat_3x3() || channels < kLeastWinogradChannels) return {{}};
     return {{Algorithm::winogradc2, 64, 96}, {}};
   }
   std::vector<PlanesPlan> plans{
@@ -64,7 +67,13 @@ std::vector<PlanesPlan> planes_plans_for(const Isa& isa, const Conv& call) {
                                  {Algorithm::depthwise, 1536, 32},
                                  {Algorithm::depthwise, 192, 32}});
   }
-  if (!pass.is_3x3() || call.reproducible || channels < kFewChannels / 2) return plans;
+  if (saving_of_pieces(pass) > 0) {
+    plans.insert(plans.begin() + (are_pieces_likely(pass) ? 0 : 1),
+                 {Algorithm::winogradp, 128, 256});
+    plans.insert(plans.begin() + 2,
+                 {{Algorithm::winogradp, 64, 256}, {Algorithm::winogradp, 256, 96}});
+  }
+  if (!pass.is_3x3() || call.reproducible || channels < kLeastWinogradChannels) return plans;
 
   const Triple& sizes = pass.to().sizes;
   const auto add = [&](Algorithm by_rows, Algorithm by_channel) {

@@ -34,8 +34,7 @@ Cutting::Cutting(const Steps& steps, const PlanesPlan& plan, const Pass& pass,
       boxes(reaches, pass.batch, plan.units, steps.lanes),
       block(std::min(block, pass.from().channels)) {
   const Index outs = pass.to().channels;
-  const Index elements = pass.batch * pass.groups * outs * volume_of(pass.to().sizes);
-  workers = workers_for(pass.flops(), elements, threads);
+  workers = workers_for(pass, threads);
   channels = even_share(outs, ceil_div(outs, plan.channels));
   Index units = plan.units;
   const auto planes = [&] { return this->block * PlaneSizes(reaches, boxes, steps.lanes).channel; };

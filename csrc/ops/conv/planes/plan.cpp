@@ -7,8 +7,8 @@
 namespace gt::conv {
 namespace {
 
-constexpr std::array kAlgorithms{"direct",    "depthwise",  "winograd2",
-                                 "winograd4", "winogradc2", "winogradc4"};
+constexpr std::array kAlgorithms{"direct",     "depthwise",  "winograd2", "winograd4",
+                                 "winogradc2", "winogradc4", "winogradp"};
 
 }  // namespace
 

@@ -15,6 +15,7 @@ enum class Algorithm : std::uint8_t {
   winograd4,   // F(4x4, 3x3), which has about ten times the error, and so is coarse
   winogradc2,  // those two with a channel in each lane
   winogradc4,
+  winogradp,  // for other kernels, in pieces
 };
 
 // How many outputs high and wide Winograd's tile is.

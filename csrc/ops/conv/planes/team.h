@@ -1,10 +1,8 @@
 // Sharing one pass among threads.
 #pragma once
 
-#include <atomic>
-
-#include "common/parallel.h"
-#include "common/scratch.h"
+#include "ops/conv/pass.h"
+#include "ops/workers.h"
 
 namespace gt::conv {
 
@@ -14,6 +12,12 @@ inline Index workers_for(double flops, Index elements, int threads) {
   constexpr double kForAnElement = 32;
   const double work = flops + kForAnElement * static_cast<double>(elements);
   return static_cast<Index>(std::clamp<double>(work / kLeastFlops, 1, threads));
+}
+
+inline Index workers_for(const Pass& pass, int threads) {
+  const Side& to = pass.to();
+  return workers_for(pass.flops(), pass.batch * pass.groups * to.channels * volume_of(to.sizes),
+                     threads);
 }
 
 // Whether so many tasks keep the workers about equally busy.
@@ -26,24 +30,9 @@ inline bool is_balanced(Index tasks, Index workers) {
 // the cap on working memory.
 template <class Worker, class Work>
 bool run_tasks(const Work& work, Index count, Index workers, int threads, Scratch& scratch) {
-  Arena measure;
-  [[maybe_unused]] const Worker measured(work, measure);
-  const Index bytes = measure.bytes();
-  const Index fitting = most_scratch_bytes(threads) / 2 / (bytes + Tasks::bytes_for(1));
-  workers = std::max<Index>(std::min({workers, count, fitting}), 1);
-  auto* const memory =
-      static_cast<char*>(scratch.take(Tasks::bytes_for(workers) + workers * bytes));
-  const Tasks tasks(memory, count, workers);
-  std::atomic<bool> passed{true};
-  parallel(workers, threads, [&](Index own) {
-    Arena arena(memory + Tasks::bytes_for(workers) + own * bytes);
-    Worker worker(work, arena);
-    tasks.work_as(own, [&](Index task, bool /*is_last*/) {
-      if (!worker.run(task)) passed = false;
-      return true;
-    });
-  });
-  return passed;
+  return Workers{workers, most_scratch_bytes(threads) / 2, threads, scratch}.share(
+      count, [&](Arena& arena) { return Worker(work, arena); },
+      [](Worker& worker, Index task, bool /*is_last*/) { return worker.run(task); });
 }
 
 }  // namespace gt::conv

@@ -14,8 +14,6 @@ namespace gt::conv {
 namespace {
 
 constexpr Index kOutsInBlock = 24;
-constexpr Index kTaps = 9;
-constexpr Index kMostParts = 36;
 
 class ByWinograd {
  public:

@@ -3,20 +3,14 @@
 //   for a block of the input's channels:   transform those tiles
 //     for a block of the output's:         transform those weights, and add each part's products
 //   transform the products, and write them
-#include <utility>
-
+#include "ops/conv/planes/outputs.h"
 #include "ops/conv/planes/algorithms.h"
 #include "ops/conv/planes/by_channel/tiles.h"
-#include "ops/conv/planes/outputs.h"
 #include "ops/conv/planes/team.h"
 #include "ops/conv/planes/weight_lines.h"
 
 namespace gt::conv {
 namespace {
-
-constexpr Index kInsInBlock = 64;
-constexpr Index kOutsInBlock = 48;
-constexpr Index kTaps = 9;
 
 struct Work {
   const Steps& steps;
@@ -25,8 +19,6 @@ struct Work {
   Index channels;  // of the output, that a task has at most
 
   [[nodiscard]] const Winograd& transforms() const { return steps.winograd[boxes.tile() / 4]; }
-  [[nodiscard]] Index blocks() const { return ceil_div(pass.to().channels, channels); }
-  [[nodiscard]] Index tasks() const { return pass.groups * blocks() * boxes.count(); }
 };
 
 TileShape inputs_of(const Work& work) {
@@ -51,7 +43,7 @@ class Worker {
         product_part_(spread_out(volume_of(work.boxes.most()) * work.channels)),
         inputs_(steps_, pass_, pass_.from(), inputs_of(work), work.boxes, ins_, arena),
         lines_(pass_, outs_, ins_, arena),
-        taps_(arena.take<float>(kTaps * ins_ * outs_)),
+        taps_(steps_, pass_, outs_, ins_, arena),
         weights_(arena.take<float>(parts_ * weight_part_)),
         products_(arena.take<float>(parts_ * product_part_)),
         pixels_(
@@ -64,16 +56,10 @@ class Worker {
       of_taps_[tap] = term_at(0, (pass_.scatters ? kTaps - 1 - tap : tap) * outs_);
     for (Index part = 0; part < parts_; ++part)
       of_products_[part] = term_at(0, part * product_part_);
-    std::fill_n(taps_, kTaps * ins_ * outs_, 0);
   }
 
   bool run(Index index) {
-    const Index block = index / work_.boxes.count();
-    Task task{};
-    task.box = work_.boxes.at(index % work_.boxes.count());
-    task.group = block / work_.blocks();
-    task.first = block % work_.blocks() * work_.channels;
-    task.channels = std::min(work_.channels, pass_.to().channels - task.first);
+    const Task task = task_at(index, work_.boxes, pass_, work_.channels);
     const Index all_ins = pass_.from().channels;
     for (Index in = 0; in < all_ins; in += ins_) {
       const Index ins = std::min(ins_, all_ins - in);
@@ -85,35 +71,12 @@ class Worker {
   }
 
  private:
-  // To [input channel][tap][output channel]. What is contiguous in the weight goes first.
-  void load_weights(Index first, Index outs, Index ins) const {
-    Copy copy{element_of(pass_.weight, pass_.dtype, first),
-              pass_.tap_step(),
-              pass_.weight_at(0, 0, 1),
-              pass_.weight_at(0, 1, 0),
-              end_of_weight(pass_),
-              taps_,
-              outs_,
-              kTaps * outs_,
-              kTaps,
-              ins,
-              outs};
-    if (copy.row == 1) {
-      std::swap(copy.channel, copy.row);
-      std::swap(copy.plane_channel, copy.plane_row);
-      std::swap(copy.channels, copy.rows);
-    } else if (copy.row == kTaps * copy.channel) {
-      copy.channels *= std::exchange(copy.rows, 1);
-    }
-    steps_.typed[static_cast<int>(pass_.dtype)].load(copy);
-  }
-
   void multiply(const Task& task, Index out, Index in, Index ins) const {
     const Index outs = std::min(outs_, task.channels - out);
     const Index vectors = ceil_div(outs, steps_.lanes);
-    load_weights(pass_.weight_at(task.group, task.first + out, in), outs, ins);
-    work_.transforms().weights(
-        {taps_, kTaps * outs_, of_taps_.data(), weights_, outs_, weight_part_, ins, vectors});
+    taps_.fill(pass_.weight_at(task.group, task.first + out, in), outs, ins);
+    work_.transforms().weights({taps_.data(), taps_.channel, of_taps_.data(), weights_, outs_,
+                                weight_part_, ins, vectors});
     Prefetcher ahead = lines_.after(task, out, in);
     for (Index part = 0; part < parts_; ++part) {
       steps_.apply({inputs_.part(part), inputs_.row(), weights_ + part * weight_part_,
@@ -133,10 +96,10 @@ class Worker {
   }
 
   [[nodiscard]] bool write(const Task& task) const {
-    const auto& [images, sizes, outs] = pass_.to();
     const Box& box = task.box;
     const Index row = work_.channels;
-    const Index cols = std::min(tile_ * box.cols, sizes[2] - tile_ * box.col);
+    const Index cols = tile_ * box.cols;
+    const Index first = task.group * pass_.to().channels + task.first;
     const float* from = products_;
     bool is_finite = true;
     for (Index image = box.sheet; image < box.sheet + box.sheets; ++image) {
@@ -152,13 +115,8 @@ class Worker {
         of.to_line = tile_ * (box.cols - 1) * row;
         work_.transforms().outputs(of);
         from += box.cols * row;
-        const Index first =
-            images.offset(image, task.group * outs + task.first, top, tile_ * box.col);
-        // To the copy, our columns are channels and our channels columns.
-        is_finite &= steps_.typed[static_cast<int>(pass_.dtype)].store(
-            {element_of(images, pass_.dtype, first), images.col, images.row, images.channel,
-             nullptr, pixels_, row, tile_ * box.cols * row, cols, std::min(tile_, sizes[1] - top),
-             task.channels});
+        is_finite &= write_pixels(steps_, pass_, {pixels_, cols * row, row, task.channels}, image,
+                                  first, {top, tile_ * box.col, tile_, cols});
       }
     }
     return is_finite;
@@ -170,7 +128,8 @@ class Worker {
   Index tile_, parts_, ins_, outs_, weight_part_, product_part_;
   Tiles inputs_;
   WeightLines lines_;
-  float *taps_, *weights_, *products_, *pixels_, *bias_;
+  TapBlock taps_;
+  float *weights_, *products_, *pixels_, *bias_;
   std::array<Term, kInsInBlock> terms_{};
   std::array<Term, kMostParts> of_taps_{}, of_products_{};
 };
@@ -179,18 +138,13 @@ class Worker {
 
 bool convolve_by_channel(const Team& team, const PlanesPlan& plan, const Pass& pass) {
   constexpr Index kMostTiles = 256;
-  constexpr Index kMostChannels = 256;
-  const Index lanes = team.steps.lanes;
-  const Index outs = pass.to().channels;
-  Work work{
-      team.steps, pass,
-      TileBoxes(pass, pass.to(), tile_of(plan.algorithm), std::min<Index>(plan.units, kMostTiles)),
-      even_piece(outs, std::min<Index>(plan.channels, kMostChannels), lanes)};
-  const Index elements = pass.batch * pass.groups * outs * volume_of(pass.to().sizes);
-  const Index workers = workers_for(pass.flops(), elements, team.most);
-  while (!is_balanced(work.tasks(), workers) && work.channels > lanes * 2)
-    work.channels = even_piece(outs, work.channels - lanes, lanes);
-  return run_tasks<Worker>(work, work.tasks(), workers, team.threads, team.scratch);
+  const TileBoxes boxes(pass, pass.to(), tile_of(plan.algorithm),
+                        std::min<Index>(plan.units, kMostTiles));
+  const Index workers = workers_for(pass, team.most);
+  const Work work{team.steps, pass, boxes,
+                  channels_in_task(pass, boxes, plan.channels, team.steps.lanes, workers)};
+  return run_tasks<Worker>(work, count_tasks(boxes, pass, work.channels), workers, team.threads,
+                           team.scratch);
 }
 
 }  // namespace gt::conv

@@ -3,18 +3,23 @@
 // tiles, and transforms them.
 #pragma once
 
-#include "ops/conv/planes/planes.h"
+#include "ops/conv/planes/by_channel/copies.h"
+#include "ops/conv/planes/cutting.h"
 
 namespace gt::conv {
 
-constexpr Index kMostParts = 36;  // of a transformed tile
+constexpr Index kInsInBlock = 64;
+constexpr Index kOutsInBlock = 48;
 constexpr Index kTilesInGradientBox = 64;
+constexpr Index kPartsOfSmallTile = 16;
 
 // A box counts tiles, and its sheets are images.
 class TileBoxes {
  public:
   // Of at most so many tiles each, which are `tile` outputs high and wide.
   TileBoxes(const Pass& pass, const Side& outputs, Index tile, Index tiles);
+  // For so many images, rows and columns of tiles.
+  TileBoxes(const Triple& all, Index tiles, Index tile = 2);
 
   [[nodiscard]] Index tile() const { return tile_; }
   [[nodiscard]] Index transformed_parts() const { return (tile_ + 2) * (tile_ + 2); }
@@ -26,6 +31,13 @@ class TileBoxes {
   Index tile_;
   Triple all_, most_{}, parts_{};  // of images, rows and columns
 };
+
+// A task has a box, a group and up to `channels` of its output's channels.
+Index count_tasks(const TileBoxes& boxes, const Pass& pass, Index channels);
+Task task_at(Index index, const TileBoxes& boxes, const Pass& pass, Index channels);
+// About `most` or fewer, in whole vectors, so that the workers are about equally busy.
+Index channels_in_task(const Pass& pass, const TileBoxes& boxes, Index most, Index lanes,
+                       Index workers);
 
 // Where a tile's pixels lie in a side of the pass, and what becomes of them.
 struct TileShape {
@@ -44,18 +56,15 @@ class Tiles {
 
   [[nodiscard]] const float* part(Index index) const { return data_ + index * part_; }
   // From one tile to the next.
-  [[nodiscard]] Index row() const { return row_; }
+  [[nodiscard]] Index row() const { return pixels_.col; }
 
  private:
-  const Steps& steps_;
-  const Pass& pass_;
-  const Side& side_;
   TileShape shape_;
-  Index tile_, row_, pitch_, part_, pixel_floats_;
-  float* pixels_;  // of one image, with its padding: [row][column][channel]
+  Index lanes_, tile_;
+  PaddedPixels pixels_;
+  Index part_;
   float* data_;
   std::array<Term, kMostParts> places_{};
-  std::array<Index, 4> padding_{-1};  // of the last box, whose zeros serve one that is alike
 };
 
 inline Index tiles_in(const Box& box) { return box.sheets * box.rows * box.cols; }

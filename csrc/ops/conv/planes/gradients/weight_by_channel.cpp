@@ -9,9 +9,7 @@
 namespace gt::conv {
 namespace {
 
-constexpr Index kTileParts = 16;
 constexpr Index kFilters = 64, kChannels = 96;  // the most in a block
-constexpr Index kTaps = 9;
 
 struct Work {
   const Steps& steps;
@@ -61,11 +59,11 @@ class Summer {
               work.boxes, work.channels, arena),
         coarse_(steps_, pass_, pass_.coarse, {2, 0, 0, steps_.gradients_to_parts}, work.boxes,
                 work.filters, arena),
-        products_(arena.take<float>(kTileParts * product_part_)),
+        products_(arena.take<float>(kPartsOfSmallTile * product_part_)),
         sums_(arena.take<float>(work.parts == 1 ? work.block_floats() : 0)) {
     for (Index tile = 0; tile < kTilesInGradientBox; ++tile)
       terms_[tile] = term_at(tile * coarse_.row(), tile * fine_.row());
-    for (Index part = 0; part < kTileParts; ++part)
+    for (Index part = 0; part < kPartsOfSmallTile; ++part)
       of_products_[part] = term_at(0, part * product_part_);
   }
 
@@ -89,7 +87,7 @@ class Summer {
     fine_.fill(box, block.group * pass_.fine.channels + block.channel, block.channels);
     coarse_.fill(box, block.group * pass_.coarse.channels + block.filter, block.filters);
     Prefetcher nothing{};
-    for (Index part = 0; part < kTileParts; ++part) {
+    for (Index part = 0; part < kPartsOfSmallTile; ++part) {
       steps_.apply({coarse_.part(part), 1, fine_.part(part), terms_.data(), tiles_in(box),
                     products_ + part * product_part_, work_.channels, block.filters,
                     ceil_div(block.channels, steps_.lanes), is_first},
@@ -104,7 +102,7 @@ class Summer {
   Tiles fine_, coarse_;
   float *products_, *sums_;
   std::array<Term, kTilesInGradientBox> terms_{};
-  std::array<Term, kTileParts> of_products_{};
+  std::array<Term, kPartsOfSmallTile> of_products_{};
 };
 
 }  // namespace
