@@ -13,7 +13,11 @@ def exact_outputs(call):
         x, *packed = call.copy(torch.float32).args
         weights = Call(call.overload, (torch.eye(x.shape[1]), *packed)).run()
         return [x.double() @ weights.double()]
-    result = call.copy(torch.float64).run()
+    call = call.copy(torch.float64)
+    if call.overload == "convolution_backward":  # stock misreads some strides of size 1 in groups
+        dense = (each.clone(memory_format=torch.contiguous_format) for each in call.args[:3])
+        call = Call(call.overload, (*dense, *call.args[3:]))
+    result = call.run()
     return [result] if torch.is_tensor(result) else list(result)
 
 
@@ -22,7 +26,7 @@ def difference(call, got, stock, is_ours):
     for name, fact in stock.facts.items():
         if got.facts[name] != fact:
             return f"{name}: {got.facts[name]}, but stock has {fact}"
-    if not is_ours and call.writes_over_a_factor:
+    if not is_ours and call.writes_over_itself:
         return None  # stock's own values then depend on its threads' timing
     for place, (ours, theirs) in enumerate(zip(got.outputs, stock.outputs, strict=True)):
         if ((ours == theirs) | (ours.isnan() & theirs.isnan())).all():

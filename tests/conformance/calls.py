@@ -32,10 +32,14 @@ class Call:
         return [each for each in (*self.args, *self.kwargs.values()) if torch.is_tensor(each)]
 
     @property
-    def writes_over_a_factor(self):
-        """Its out= or in-place argument shares memory with one of the two that it multiplies."""
+    def writes_over_itself(self):
+        """Its out= or in-place argument shares memory with one of the two that it multiplies, or
+        repeats an element."""
         written = self.args[0] if self.overload.endswith("_") else self.kwargs.get("out")
-        return written is not None and place_of(written) in map(place_of, self.args[-2:])
+        return written is not None and (
+            place_of(written) in map(place_of, self.args[-2:])
+            or torch._debug_has_internal_overlap(written) == 1
+        )
 
     def run(self):
         """By its name in `torch` if it has one: through `torch.ops`, warnings only get printed."""
@@ -98,7 +102,9 @@ def outcome_of(call):
         "error": error,
         "warnings": [(each.category, str(each.message)) for each in warned],
         "outputs' layouts": [layout_of(each) for each in outputs],
-        "outputs' memory": [each.untyped_storage().nbytes() for each in outputs],
+        "outputs' memory": [
+            max(each.untyped_storage().nbytes(), _spare_bytes(call)) for each in outputs
+        ],
         "arguments' layouts": [layout_of(each) for each in held],
         "arguments' versions": [each._version for each in held],
         "aliasing": [
@@ -110,6 +116,12 @@ def outcome_of(call):
         ],
     }
     return Outcome(facts, outputs)
+
+
+def _spare_bytes(call):
+    """Stock's plain conv_transpose3d resizes a tensor that was as large as the input."""
+    is_such = call.overload == "_convolution" and call.args[6] and call.args[0].dim() == 5
+    return call.args[0].nbytes if is_such else 0
 
 
 def _stray_writes(tensor, old, outputs):

@@ -169,6 +169,11 @@ inline std::optional<OutputFormats> formats_of(const ConvArguments& given, const
     return OutputFormats{};
   if (backend == Backend::Mkldnn || backend == Backend::MkldnnTranspose) return {{true, true}};
 
+  // For a weight that has its channels last and does not look so, PyTorch's plain backward pass may
+  // raise an error.
+  if (call.wants_weight && call.backward && call.weight_last && !filters_look_last)
+    return std::nullopt;
+
   // The others run each group by itself, and a single pixel of each is joined in either format.
   const Index taps = volume_of(call.kernel());
   const bool has_single_pixels = call.backward
