@@ -143,7 +143,7 @@ class Device:
         if task.bucket and task.bucket.keeps_strides != is_gpu:
             return task.unfinished("refused", "its bucket is another device's", "unsupported")
         if task.mode.reproducible and (is_gpu or task.problem.backward):
-            limit = "the reproducible mode covers neither GPUs nor attention's backward pass"
+            limit = "the reproducible mode covers neither GPUs nor problems with `backward`"
             return task.unfinished("refused", limit, "unsupported")
         if task.mode.precision_high and (is_gpu or task.mode.reproducible):
             limit = "precision high is for the CPU, and not for the reproducible mode: leave it out"
