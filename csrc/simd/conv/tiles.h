@@ -10,6 +10,9 @@ template <class F>
 constexpr int kStencilWidth = F::kRegisters > 16 ? 4 : 3;
 template <class F>
 constexpr int kStencilHeight = kTallest<F, kStencilWidth<F>>;
+// With few registers, panels of two vectors need more rows to keep the multipliers busy.
+template <class F>
+constexpr int kNarrowHeight = F::kRegisters > 16 ? kStencilHeight<F> : kTallest<F, 2>;
 // A single row needs more vectors to keep the multipliers busy.
 constexpr int kWidestRow = 9;
 
@@ -81,9 +84,11 @@ void stencil_rows(const conv::Stencil& of, Index row, Prefetcher& ahead,
   kTiles[width - 1](of, row, wider * (width + 1) * kLanes<F, float>, panels - wider, ahead);
 }
 
-template <class F, int kRows = kStencilHeight<F>>
+template <class F, int kRows = kNarrowHeight<F>>
 GT_INLINE void stencil_rows(const conv::Stencil& of, Index row, Index height, Prefetcher& ahead) {
-  constexpr int kWidest = kRows == 1 ? kWidestRow : kStencilWidth<F>;
+  constexpr int kWidest = kRows == 1                  ? kWidestRow
+                          : kRows > kStencilHeight<F> ? 2
+                                                      : kStencilWidth<F>;
   if (height == kRows) {
     stencil_rows<F, kRows>(of, row, ahead, std::make_integer_sequence<int, kWidest>{});
   } else if constexpr (kRows > 1) {
@@ -93,8 +98,10 @@ GT_INLINE void stencil_rows(const conv::Stencil& of, Index row, Index height, Pr
 
 template <class F>
 void apply_stencil(const conv::Stencil& of, Prefetcher& ahead) {
+  const bool is_narrow = of.vectors <= 2 || of.vectors == 4;
   for (Index row = 0; row < of.rows;) {
-    const Index height = next_piece(of.rows - row, kStencilHeight<F>);
+    const Index height =
+        next_piece(of.rows - row, is_narrow ? kNarrowHeight<F> : kStencilHeight<F>);
     stencil_rows<F>(of, row, height, ahead);
     row += height;
   }
