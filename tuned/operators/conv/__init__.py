@@ -140,7 +140,7 @@ class Conv(Operator):
                 each.stride * math.ceil(each.kernel_size / each.stride / 3), each.kernel_size
             )
             saving *= 2 * each.kernel_size / (each.kernel_size + pieces)
-        return 0.9 * saving**0.7
+        return 0.9 * math.pow(saving, 0.7)
 
     def nbytes(self, problem: Problem) -> int:
         inputs, weights, outputs = _elements(problem)
