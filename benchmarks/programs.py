@@ -3,6 +3,7 @@
 Each prints the time at which each of its steps ended. Needs `pip install transformers`.
 """
 
+import ctypes
 import json
 import random
 import sys
@@ -55,11 +56,15 @@ def tuning() -> Step:
 
 
 def convolution() -> Step:
-    """Nothing to gain: we have no kernels for grouped convolutions in float64."""
+    """Nothing to gain: we have no kernels for grouped convolutions in float64. Nor does it take
+    page faults, which would differ from run to run by more than our costs."""
+    trim_threshold, mmap_threshold = -1, -3
+    ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+    ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
     layers = [torch.nn.Conv2d(64, 64, 3, padding=1, groups=2) for _ in range(4)]
     head = torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(64, 10)
     model = torch.nn.Sequential(*layers, *head).double()
-    return torch.no_grad()(lambda: model(torch.randn(random.randint(1, 16), 64, 32, 32).double()))
+    return torch.no_grad()(lambda: model(torch.randn(random.randint(1, 6), 64, 32, 32).double()))
 
 
 def script() -> Step:

@@ -16,7 +16,8 @@ from tuned.hook.advice import advice_for
 from tuned.hook.attachment import Attachment
 from tuned.hook.binary import build, library
 from tuned.hook.exchange import EAGER_S, Exchange, unevenly
-from tuned.hook.rules.table import tallies
+from tuned.hook.freed_memory import FreedMemory
+from tuned.hook.rules.table import table, tallies
 from tuned.hook.saving import ledger
 from tuned.hook.statistics import REASONS, Stats, Untuned
 from tuned.hook.under_run import notes
@@ -61,6 +62,7 @@ class Session:
 
             self._amd = tunable.Switch()
         self._attachment = Attachment(self._amd, self.stats, self._mismatch)
+        self._freed_memory = FreedMemory(lambda: self.is_active and not table.is_paused)
         self._may_start = True
         self._dormancy: Dormancy | None = None
         self.is_reproducible = self.is_precision_high = False
@@ -127,6 +129,7 @@ class Session:
         library.activate(self._hook, _native.router_api(in_order, precision_high))
         self.is_precision_high = precision_high
         self.is_reproducible, self._attachment.state = in_order, "active"
+        self._freed_memory.start()
 
     def give_up(self) -> None:
         """The hook could not be built or loaded."""
@@ -238,6 +241,7 @@ class Session:
         _native.reset_counts()
         self._make_locks()
         self._attachment.after_fork()
+        self._freed_memory.after_fork()
         if self._reporter and self._hook:
             self._reporter.abandon()
             self._reporter = Reporter(self.stats, self._hook)

@@ -7,6 +7,7 @@ import os
 
 ENABLE = "GEMM_TUNED_ENABLE"
 DISABLE = "GEMM_TUNED_DISABLE"
+KEEP_MEMORY = "GEMM_TUNED_KEEP_MEMORY"
 _YES = ("1", "true", "yes", "on", "y", "t")
 _NO = ("", "0", "false", "no", "off", "n", "f")
 
@@ -20,3 +21,8 @@ def value_of(variable: str) -> bool | None:
 def is_disabled() -> bool:
     """A misspelt value stops us too: stock PyTorch is the safe side."""
     return value_of(DISABLE) is not False
+
+
+def may_keep_memory() -> bool:
+    """A misspelt value counts as no."""
+    return not os.environ.get(KEEP_MEMORY) or value_of(KEEP_MEMORY) is True
